@@ -1,0 +1,1 @@
+"""The C runtime that every clone links."""

@@ -1,0 +1,5 @@
+"""dslc: a language and compiler for synthetic services. The command line is the interface."""
+
+from dslc.version import VERSION as __version__
+
+__all__ = ["__version__"]

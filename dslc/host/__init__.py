@@ -1,0 +1,1 @@
+"""The machine that dslc runs on: processes, tools, files and cached native parts."""

@@ -1,0 +1,46 @@
+"""Output files that are written whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from dslc.errors import DslcError
+
+
+def require_writable(path: Path) -> None:
+    """Fails now, rather than after minutes of work, if `path` cannot be written."""
+    if path.is_dir():
+        raise DslcError(f"cannot write {path}: it is a folder", "Name a file.")
+    if not path.parent.is_dir():
+        raise DslcError(f"cannot write {path}: there is no folder {path.parent}", "Create the folder first.")
+    if not os.access(path if _is_device(path) else path.resolve().parent, os.W_OK):
+        raise DslcError(f"cannot write {path}: permission denied", "Choose a folder that you may write to.")
+
+
+def write_whole(path: Path, content: str | bytes, *, executable: bool = False) -> None:
+    """Replaces `path` in one step. A link is followed, and a file that exists keeps its permissions."""
+    require_writable(path)
+    data = content.encode() if isinstance(content, str) else content
+    target = path.resolve()
+    draft = target.with_name(f".dslc-{secrets.token_hex(6)}")
+    try:
+        if _is_device(path):
+            path.write_bytes(data)
+            return
+        draft.touch(0o777 if executable else 0o666, exist_ok=False)
+        draft.write_bytes(data)
+        if target.exists() and not executable:
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        draft.replace(target)
+    except OSError as error:
+        raise DslcError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_device(path: Path) -> bool:
+    """Renaming over /dev/stdout or a pipe would replace it instead of writing to it."""
+    return path.exists() and not path.is_file()

@@ -1,0 +1,1 @@
+"""Experiments on running servers: run, load, measure, tune, validate and report."""

@@ -1,0 +1,1 @@
+"""The typed spec, and the schema that reads, checks and prints it."""

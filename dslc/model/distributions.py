@@ -1,0 +1,94 @@
+"""Sizes, counts and times that vary. Each knows its mean and its quantile function."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import NormalDist
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+    def mean(self) -> float:
+        return self.value
+
+    def quantile(self, rank: float) -> float:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """`{ 1KiB: 80%, 16KiB: 20% }`: (value, share) in ascending order of value."""
+
+    rows: tuple[tuple[float, float], ...]
+
+    def mean(self) -> float:
+        return sum(value * share for value, share in self.rows)
+
+    def quantile(self, rank: float) -> float:
+        for value, share in self.rows:
+            rank -= share
+            if rank < 0:
+                return value
+        return self.rows[-1][0]
+
+
+@dataclass(frozen=True)
+class Uniform:
+    low: float
+    high: float
+
+    def mean(self) -> float:
+        return (self.low + self.high) / 2
+
+    def quantile(self, rank: float) -> float:
+        return self.low + rank * (self.high - self.low)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    average: float
+
+    def mean(self) -> float:
+        return self.average
+
+    def quantile(self, rank: float) -> float:
+        return -self.average * math.log1p(-rank)
+
+
+@dataclass(frozen=True)
+class LogNormal:
+    median: float
+    sigma: float
+
+    def mean(self) -> float:
+        return self.median * math.exp(self.sigma**2 / 2)
+
+    def quantile(self, rank: float) -> float:
+        return self.median * math.exp(self.sigma * NormalDist().inv_cdf(rank))
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """`quantiles(p50 = 1ms, p99 = 4ms)`: (rank, value) ascending; linear between points, flat beyond them."""
+
+    points: tuple[tuple[float, float], ...]
+
+    def _spans(self) -> list[tuple[tuple[float, float], tuple[float, float]]]:
+        return list(pairwise([(0.0, self.points[0][1]), *self.points, (1.0, self.points[-1][1])]))
+
+    def mean(self) -> float:
+        return sum((end - start) * (low + high) / 2 for (start, low), (end, high) in self._spans())
+
+    def quantile(self, rank: float) -> float:
+        for (start, low), (end, high) in self._spans():
+            if rank < end:
+                return low + (high - low) * (rank - start) / (end - start)
+        return self.points[-1][1]
+
+
+# `quantile` takes a rank strictly between 0 and 1.
+Distribution = Constant | Weighted | Uniform | Exponential | LogNormal | Quantiles

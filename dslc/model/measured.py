@@ -1,0 +1,90 @@
+"""What one machine measured or tuned, kept apart from a service's machine-independent facts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dslc.model.distributions import Distribution
+from dslc.model.fields import (
+    NUMBER,
+    Name,
+    Quantity,
+    Reference,
+    Table,
+    Text,
+    Varying,
+    block,
+    child,
+    setting,
+)
+
+_MISSES = Table(Quantity("size", 64), NUMBER, weights=False)
+_FACTOR = Quantity("number", 0, 100)
+_FACTORS = Table(Quantity("size", 64), _FACTOR, weights=False)
+
+
+@block("observed")
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    """What the original measured, per request. `dslc validate` checks a clone against it."""
+
+    load: str | None = setting(Reference("load"), "The load that it was under.", None)
+    machine: str | None = setting(Text(), "Where. Times hold only on a like machine.", None)
+    fingerprint: str | None = setting(
+        Text(), "A digest of the service as profiled, to tell an edited one.", None
+    )
+    instructions: float | None = setting(NUMBER, "User-space instructions.", None)
+    loads: float | None = setting(NUMBER, "Reads of memory.", None)
+    stores: float | None = setting(NUMBER, "Writes to memory.", None)
+    branches: float | None = setting(NUMBER, "Conditional and indirect branches.", None)
+    branch_misses: float | None = setting(NUMBER, "Those that the simulated predictor missed.", None)
+    code_misses: dict[int, float] | None = setting(
+        _MISSES, "Simulated instruction misses by cache size.", None
+    )
+    data_misses: dict[int, float] | None = setting(_MISSES, "Simulated data misses by cache size.", None)
+    wakeups: float | None = setting(NUMBER, "Returns from wait calls while the above were simulated.", None)
+    syscalls: dict[str, float] | None = setting(Table(Name(), NUMBER, weights=False), "System calls.", None)
+    wire_bytes: float | None = setting(NUMBER, "Bytes of requests and replies.", None)
+    throughput: float | None = setting(Quantity("rate"), "Requests served a second.", None)
+    cpu_time: int | None = setting(Quantity("time"), "CPU time, user and kernel.", None)
+    user_time: int | None = setting(Quantity("time"), "CPU time in user space.", None)
+    latency: Distribution | None = setting(Varying(Quantity("time")), "From a request to its reply.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correction:
+    """Factors on what bodies ask for."""
+
+    instructions: float = setting(_FACTOR, "On the instruction count.", 1.0)
+    loads: float = setting(_FACTOR, "On the number of loads.", 1.0)
+    stores: float = setting(_FACTOR, "On the number of stores.", 1.0)
+    branches: float = setting(_FACTOR, "On the number of branches.", 1.0)
+    mispredicted: float = setting(_FACTOR, "On the number of mispredicted branches.", 1.0)
+    code: dict[int, float] = setting(_FACTORS, "On the instruction misses in a cache of each size.", {})
+    data: dict[int, float] = setting(_FACTORS, "On the data misses in a cache of each size.", {})
+
+
+@block("work")
+@dataclass(frozen=True, kw_only=True)
+class WorkCorrection(Correction):
+    """Factors on the bodies of handlers, timers, accepts and closes."""
+
+
+@block("wakeups")
+@dataclass(frozen=True, kw_only=True)
+class WakeupCorrection(Correction):
+    """Factors on the bodies that run only `on wakeup`."""
+
+
+@block("tuning")
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """The corrections that `dslc tune` found. They are factors, so they never override an edit."""
+
+    stalls: float = setting(
+        Quantity("number", 0.0625, 16),
+        "Below 1 the code stalls a real CPU less, above 1 more, in ways that no simulated figure shows.",
+        1.0,
+    )
+    work: WorkCorrection = child(WorkCorrection, "Factors on most bodies.", WorkCorrection())
+    wakeups: WakeupCorrection = child(WakeupCorrection, "Factors on wakeup bodies.", WakeupCorrection())

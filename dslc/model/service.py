@@ -1,0 +1,183 @@
+"""A service: one executable's sockets, threads, handlers and files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dslc.model.distributions import Distribution
+from dslc.model.fields import (
+    SECOND,
+    US,
+    Either,
+    Flag,
+    GiB,
+    KiB,
+    MiB,
+    Name,
+    Quantity,
+    Reference,
+    Text,
+    Varying,
+    argument,
+    block,
+    child,
+    children,
+    setting,
+    step_list,
+    words,
+)
+from dslc.model.measured import Observed, Tuning
+from dslc.model.steps import MESSAGE_SIZE, WRITE_CALLS, Reply, Step
+
+PROTOCOLS = ("http", "resp", "memcached", "memcached_binary", "framed", "opaque")
+IO_MODELS = ("blocking", "polling", "select", "poll", "epoll")
+READ_CALLS = ("read", "readv", "recvfrom", "recvmsg")
+
+
+@block("listen")
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    """A listening TCP socket, and the options of its connections."""
+
+    name: str = argument(Name(), "The listener's name.")
+    port: int | None = setting(Quantity("count", 1, 65535), "Without it, `dslc run` picks one.", None)
+    protocol: str = setting(words(*PROTOCOLS), "What its clients speak.")
+    backlog: int = setting(Quantity("count", 1, 2**20), "Connections that may wait to be accepted.", 1024)
+    nodelay: bool = setting(Flag(), "`TCP_NODELAY`: send small replies at once.", True)
+    keepalive: bool = setting(Flag(), "`SO_KEEPALIVE`.", False)
+    reuseport: bool = setting(Flag(), "`SO_REUSEPORT`: each accepting thread has a socket of its own.", False)
+    defer_accept: bool = setting(Flag(), "`TCP_DEFER_ACCEPT`: accept once data has come.", False)
+    send_buffer: int | None = setting(Quantity("size", KiB, GiB), "`SO_SNDBUF`.", None)
+    receive_buffer: int | None = setting(Quantity("size", KiB, GiB), "`SO_RCVBUF`.", None)
+    close_after: int | None = setting(
+        Quantity("count", 1, 10**9), "The server closes a connection after this many replies.", None
+    )
+
+
+@block("on")
+@dataclass(frozen=True, kw_only=True)
+class On:
+    """Steps that a thread runs at an event: each return from its wait call, or a connection's start or end."""
+
+    event: str = argument(words("wakeup", "accept", "close"), "The event.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("every")
+@dataclass(frozen=True, kw_only=True)
+class Every:
+    """Steps that each thread of the group runs on a timer."""
+
+    period: int = argument(Quantity("time", 10 * US, 86400 * SECOND), "The time between runs.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("threads")
+@dataclass(frozen=True, kw_only=True)
+class Threads:
+    """A group of like threads or processes."""
+
+    name: str = argument(Name(), "The group's name.")
+    count: int | str = setting(
+        Either(Quantity("count", 1, 4096), words("per_connection", "per_request")), "How many there are.", 1
+    )
+    kind: str = setting(words("thread", "process"), "Threads of one process, or forked workers.", "thread")
+    cpus: str | None = setting(Text(), 'The CPUs that they may run on, as in `"0-3,8"`.', None)
+    nice: int = setting(Quantity("count", -20, 19), "Their scheduling priority.", 0)
+    serves: str | None = setting(
+        Reference("listen"),
+        "The listener whose connections they read. They also accept them, unless another group `accepts` it.",
+        None,
+    )
+    accepts: str | None = setting(
+        Reference("listen"),
+        "The listener whose connections they accept and hand to the group that serves it.",
+        None,
+    )
+    io: str = setting(words(*IO_MODELS), "How they wait for sockets.", "epoll")
+    trigger: str = setting(words("level", "edge", "oneshot"), "How `epoll` reports a ready socket.", "level")
+    timeout: int | None = setting(
+        Quantity("time", 1000 * US, 86400 * SECOND), "The longest that one wait call lasts.", None
+    )
+    read: str = setting(words(*READ_CALLS), "The call that reads requests.", "read")
+    read_size: int = setting(Quantity("size", 1, 64 * MiB), "The most that one call reads.", 16 * KiB)
+    drain: bool = setting(Flag(), "They read a socket until it would block, even after a short read.", False)
+    write: str = setting(words(*WRITE_CALLS), "The call that sends replies.", "write")
+    flush: str = setting(
+        words("reply", "read", "turn"),
+        "When replies are sent: each at once, those of one read together, or all at the end of the loop's turn.",
+        "read",
+    )
+    wake: str | None = setting(
+        words("condition", "eventfd", "pipe", "signal"),
+        "How other threads and timers wake them; without it, `eventfd` in an event loop, else `condition`.",
+        None,
+    )
+    events: tuple[On, ...] = children(On, "Steps run at events.")
+    timers: tuple[Every, ...] = children(Every, "Steps run on timers.")
+
+
+@block("handler")
+@dataclass(frozen=True, kw_only=True)
+class Handler:
+    """One class of request."""
+
+    name: str = argument(Name(), "The handler's name.")
+    match: str | None = setting(
+        Text(), "A command word, or an HTTP method and path prefix, of which the longest wins.", None
+    )
+    request: Distribution | None = setting(
+        MESSAGE_SIZE,
+        "The payload of the requests that `dslc load` sends: an HTTP body, RESP arguments, a memcached value, "
+        "or a whole `opaque` message.",
+        None,
+    )
+    request_header: int | None = setting(
+        Quantity("size", 0, MiB), "HTTP: a request's bytes before its body. memcached: its key's.", None
+    )
+    request_elements: Distribution | None = setting(
+        Varying(Quantity("count", 0, MiB)),
+        "RESP: the arguments, which share the payload. memcached: the keys.",
+        None,
+    )
+    reply: Distribution | None = setting(MESSAGE_SIZE, "Short for a last step `reply { size = ... }`.", None)
+    steps: tuple[Step, ...] = step_list()
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        """The steps, with the `reply` field as the last. A path that meets no reply sends an empty one."""
+        return self.steps if self.reply is None else (*self.steps, Reply(size=self.reply))
+
+
+@block("file")
+@dataclass(frozen=True, kw_only=True)
+class File:
+    """A scratch file that the clone creates, fills and removes."""
+
+    name: str = argument(Name(), "The file's name in the spec.")
+    size: int | None = setting(
+        Quantity("size", 0, 1024 * GiB),
+        "Its size; without it, 1MiB. An `append` file starts empty, and again on reaching this (without it, 1GiB).",
+        None,
+    )
+    append: bool = setting(Flag(), "Writes go to its end.", False)
+    direct: bool = setting(Flag(), "`O_DIRECT`: reads and writes bypass the page cache.", False)
+    sync: str = setting(words("none", "data", "all"), "`O_DSYNC` or `O_SYNC`.", "none")
+    depth: int = setting(Quantity("count", 1, 32), "The path components that opening it walks.", 1)
+
+
+@block("service")
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    """One executable."""
+
+    name: str = argument(Name(), "The service's name.")
+    resident: int | None = setting(
+        Quantity("size", 0, 1024 * GiB), "Its resident memory: the summed Pss of its processes.", None
+    )
+    listeners: tuple[Listener, ...] = children(Listener, "Its sockets.")
+    files: tuple[File, ...] = children(File, "Its scratch files.")
+    threads: tuple[Threads, ...] = children(Threads, "Its thread groups.")
+    handlers: tuple[Handler, ...] = children(Handler, "Its classes of request.")
+    observed: Observed | None = child(Observed, "What the original measured.")
+    tuning: Tuning | None = child(Tuning, "The corrections that `dslc tune` found.")

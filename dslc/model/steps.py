@@ -1,0 +1,216 @@
+"""Steps: what a handler or a trigger does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dslc.model.body import Body
+from dslc.model.distributions import Constant, Distribution
+from dslc.model.fields import (
+    SECOND,
+    SHARE,
+    Either,
+    GiB,
+    MiB,
+    Name,
+    Quantity,
+    Reference,
+    Varying,
+    Word,
+    argument,
+    block,
+    children,
+    overrides_of,
+    setting,
+    step_list,
+    words,
+)
+
+MESSAGE_SIZE = Varying(Quantity("size", 0, 512 * MiB))
+DURATION = Varying(Quantity("time", 0, 3600 * SECOND))
+WRITE_CALLS = ("write", "writev", "sendto", "sendmsg")
+
+FILE_READS = ("read", "readv", "pread64", "preadv")
+FILE_WRITES = ("write", "writev", "pwrite64", "pwritev")
+# These need a `file`. Reads and writes without one go to a pipe of the clone's own.
+FILE_CALLS = (
+    *("openat", "close", "stat", "fstat", "newfstatat", "statx", "access", "readlink", "lseek", "fcntl"),
+    *("flock", "fsync", "fdatasync", "sync_file_range", "fadvise64", "ftruncate", "fallocate"),
+)
+MEMORY_CALLS = ("mmap", "munmap", "madvise", "mprotect", "brk")
+# These act on the request's connection, and change nothing.
+SOCKET_CALLS = ("getsockopt", "setsockopt", "getsockname", "getpeername", "ioctl", "epoll_ctl", "recvfrom")
+OTHER_CALLS = (
+    *("futex", "epoll_wait", "poll", "sched_yield", "getpid", "gettid", "getppid", "getuid", "getrusage"),
+    *("getrandom", "clock_gettime", "rt_sigprocmask", "rt_sigaction", "setitimer", "timerfd_settime", "kill"),
+)
+SYSCALLS = (*FILE_READS, *FILE_WRITES, *FILE_CALLS, *MEMORY_CALLS, *SOCKET_CALLS, *OTHER_CALLS)
+
+
+@block("compute")
+@dataclass(frozen=True, kw_only=True)
+class Compute:
+    """Runs a body. This is fixed work: a faster CPU finishes sooner."""
+
+    body: str = argument(Reference("body"), "The body to run.")
+    overrides: dict[str, Any] = overrides_of(Body, "Fields that replace the body's, for this step only.")
+
+    def applied_to(self, body: Body) -> Body:
+        return replace(body, **self.overrides)
+
+
+@block("busy")
+@dataclass(frozen=True, kw_only=True)
+class Busy:
+    """Spends a fixed CPU time."""
+
+    time: Distribution = argument(DURATION, "How long.")
+
+
+@block("sleep")
+@dataclass(frozen=True, kw_only=True)
+class Sleep:
+    """Waits. In an event loop it suspends only its own request."""
+
+    time: Distribution = argument(DURATION, "How long.")
+
+
+@block("block")
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """Waits, and holds the thread."""
+
+    time: Distribution = argument(DURATION, "How long.")
+
+
+@block("reply")
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """Sends the reply here, so that steps can follow it and each `case` can have its own."""
+
+    size: Distribution = setting(MESSAGE_SIZE, "The payload's size.", Constant(0))
+    via: str | None = setting(
+        words(*WRITE_CALLS, "sendfile"), "The call that sends it; without it, the threads' `write`.", None
+    )
+    file: str | None = setting(Reference("file"), "The file that `sendfile` sends from.", None)
+    writes: int = setting(Quantity("count", 1, 1024), "The number of calls over which it is sent.", 1)
+    header: int | None = setting(
+        Quantity("size", 0, MiB), "HTTP: the bytes before the body, to which the header is padded.", None
+    )
+    status: int | None = setting(Quantity("count", 200, 599), "HTTP: the status code; without it, 200.", None)
+    form: str | None = setting(
+        words("value", "status", "integer", "missing", "error", "none"),
+        "RESP and memcached: the kind of reply; without it, `value` where there is a size, else `status`. "
+        "Under any protocol, `none` sends nothing.",
+        None,
+    )
+    elements: Distribution | None = setting(
+        Varying(Quantity("count", 0, MiB)),
+        "RESP: an array of this many strings, which share the payload.",
+        None,
+    )
+
+
+@block("step")
+@dataclass(frozen=True, kw_only=True)
+class Named:
+    """Names some steps, for `amend` and `diff`."""
+
+    name: str = argument(Name(), "The step's name.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("syscall")
+@dataclass(frozen=True, kw_only=True)
+class Syscall:
+    """Makes the real system call, on the clone's own files, pipes and memory.
+
+    Between `openat` and `close`, calls on that file use the descriptor that `openat` gave.
+    """
+
+    name: str = argument(Word(SYSCALLS), "The system call.")
+    file: str | None = setting(Reference("file"), "The file that it acts on.", None)
+    size: Distribution | None = setting(
+        Varying(Quantity("size", 0, GiB)), "The bytes that it reads, writes, maps or advises on.", None
+    )
+    offset: int | str | None = setting(
+        Either(words("random", "sequential"), Quantity("size", 0, 1024 * GiB)),
+        "Where in the file; without it, `sequential`.",
+        None,
+    )
+
+
+@block("chance")
+@dataclass(frozen=True, kw_only=True)
+class Chance:
+    """Runs its steps for a share of the requests."""
+
+    share: float = argument(SHARE, "How often.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("case")
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One alternative of a `choose`."""
+
+    share: float = argument(SHARE, "How often.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("choose")
+@dataclass(frozen=True, kw_only=True)
+class Choose:
+    """Runs exactly one of its cases."""
+
+    cases: tuple[Case, ...] = children(Case, "The alternatives; their shares sum to 100%.")
+
+
+@block("repeat")
+@dataclass(frozen=True, kw_only=True)
+class Repeat:
+    """Runs its steps several times."""
+
+    times: Distribution = argument(Varying(Quantity("count", 0, 10**6)), "How many times.")
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("lock")
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    """Runs its steps under a service-wide mutex. Every `lock` of one name is the same mutex."""
+
+    mutex: str = argument(Name(), "The mutex.")
+    stripes: int = setting(Quantity("count", 1, 65536), "Takes one of this many mutexes, at random.", 1)
+    steps: tuple[Step, ...] = step_list()
+
+
+@block("handoff")
+@dataclass(frozen=True, kw_only=True)
+class Handoff:
+    """Queues its steps to another group of threads; the request goes on here once they are done."""
+
+    threads: str = argument(Reference("threads"), "The group that runs the steps.")
+    steps: tuple[Step, ...] = step_list()
+
+
+Step = Compute | Busy | Sleep | Block | Reply | Named | Syscall | Chance | Choose | Repeat | Lock | Handoff
+
+
+def expected_runs(steps: tuple[Step, ...], weight: float = 1.0) -> list[tuple[Step, float]]:
+    """Every step, nested ones too, with how often it runs on average when `steps` run `weight` times."""
+    found: list[tuple[Step, float]] = []
+    for step in steps:
+        found.append((step, weight))
+        match step:
+            case Chance():
+                found += expected_runs(step.steps, weight * step.share)
+            case Choose():
+                for case in step.cases:
+                    found += expected_runs(case.steps, weight * case.share)
+            case Repeat():
+                found += expected_runs(step.steps, weight * step.times.mean())
+            case Named() | Lock() | Handoff():
+                found += expected_runs(step.steps, weight)
+    return found

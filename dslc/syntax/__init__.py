@@ -1,0 +1,1 @@
+"""Text to a tree with spans and comments, and back."""

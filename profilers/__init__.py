@@ -1,0 +1,1 @@
+"""From a running server to model objects."""

@@ -1,0 +1,32 @@
+"""System calls as every tracer reports them, and the stretches of work between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Call:
+    """One finished system call."""
+
+    process: int
+    thread: int
+    name: str  # as in the kernel's table for x86-64
+    arguments: tuple[int, ...]  # the six registers, as signed numbers
+    result: int  # a negated errno on failure
+    entered: int  # CLOCK_MONOTONIC, in nanoseconds
+    returned: int
+    data: bytes | None = None  # what it read from or wrote to an accepted socket, where the tracer sees that
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A stretch of one thread's work that holds a whole number of activities.
+
+    In an event loop that is from one return of the wait call to the next. The user-space work of
+    a turn is that which leads up to each of its calls.
+    """
+
+    group: str  # the thread's group in the spec
+    calls: tuple[int, ...]  # indices into the list of calls that it was cut from
+    activities: dict[str, int]  # how often each happened, by the name of its body
