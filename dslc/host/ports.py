@@ -1,0 +1,51 @@
+"""TCP ports on this machine, watched through /proc so that no server sees a probing connection."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_LISTEN = "0A"
+
+
+@dataclass(frozen=True)
+class TcpSocket:
+    """One row of the kernel's table of TCP sockets."""
+
+    port: int
+    inode: int
+    listening: bool
+
+
+def tcp_sockets() -> Iterator[TcpSocket]:
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(FileNotFoundError), Path(table).open() as rows:
+            next(rows)
+            for fields in map(str.split, rows):
+                yield TcpSocket(int(fields[1].rpartition(":")[2], 16), int(fields[9]), fields[3] == _LISTEN)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    return any(row.listening and row.port == port for row in tcp_sockets())
+
+
+def wait_for_port(port: int, patience: float, alive: Callable[[], bool] = lambda: True) -> bool:
+    """Whether something listens on `port` within `patience` seconds; gives up once `alive` is false."""
+    deadline = time.monotonic() + patience
+    pause = 0.005
+    while not is_listening(port):
+        if not alive() or time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(0.1, pause * 1.5)
+    return True

@@ -1,0 +1,191 @@
+"""Starting a tree of processes, watching it, and stopping all of it whatever happens."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from dslc.errors import DslcError
+from dslc.host import keeper
+from dslc.host.tools import find_tool
+
+_TAIL_LINES = 12
+_CONTROL_CHARACTERS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the first process of a tree ended. Times are in nanoseconds."""
+
+    status: int  # negative for a signal
+    wall_time: int
+    cpu_time: int  # with the children that it waited for
+
+    def __str__(self) -> str:
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        return f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+
+
+class Tree:
+    """A program and all that it starts, daemons included. `started` makes one."""
+
+    def __init__(self, guardian: subprocess.Popen[bytes], channel: socket.socket, output: IO[bytes]) -> None:
+        self._keeper = guardian
+        self._channel = channel
+        self._output = output
+        self._ending: Ending | None = None
+        self.pid = 0  # of the program itself
+
+    @property
+    def keeper_pid(self) -> int:
+        """The parent of the program and of its orphans. It is no part of the family."""
+        return self._keeper.pid
+
+    def family(self) -> list[int]:
+        """The living processes, parents first."""
+        return keeper.descendants(self._keeper.pid) if self.alive() else []
+
+    def alive(self) -> bool:
+        """Whether any process of the tree still runs."""
+        return self._keeper.poll() is None
+
+    def wait(self, timeout: float | None = None) -> Ending | None:
+        """How the program itself ended, or None if it still runs after `timeout` seconds."""
+        if self._ending is None and (report := self._report(timeout)) is not None:
+            self._ending = Ending(*map(int, report[1:])) if report else Ending(-signal.SIGKILL, 0, 0)
+        return self._ending
+
+    def output(self, limit: int = 2**24) -> str:
+        """The last `limit` bytes of standard output and error."""
+        size = os.fstat(self._output.fileno()).st_size
+        return os.pread(self._output.fileno(), limit, max(0, size - limit)).decode(errors="replace")
+
+    def tail(self) -> str:
+        """The end of the output, to append to an error's cause; empty if there was none."""
+        lines = [_CONTROL_CHARACTERS.sub("", line).rstrip() for line in self.output(4096).splitlines()]
+        shown = [f"\n  | {line[:300]}" for line in lines if line][-_TAIL_LINES:]
+        return f". Its last output:{''.join(shown)}" if shown else ""
+
+    def stop(self) -> None:
+        """Sends SIGTERM to all, SIGKILL to those that outlast the grace, and returns when none is left."""
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+        self._keeper.wait()
+
+    def _report(self, timeout: float | None) -> list[str] | None:
+        """The keeper's next line; empty if the keeper is gone."""
+        poller = select.poll()
+        poller.register(self._channel, select.POLLIN)
+        if not poller.poll(None if timeout is None else timeout * 1000):
+            return None
+        line = b""
+        while (byte := self._channel.recv(1)) not in (b"", b"\n"):
+            line += byte
+        return line.decode().split()
+
+
+@contextlib.contextmanager
+def started(
+    argv: Sequence[str | Path],
+    *,
+    cpus: Collection[int] | None = None,
+    environment: Mapping[str, str] | None = None,
+    open_files: int | None = None,
+    cwd: Path | None = None,
+    grace: float = 3.0,
+    share_output: bool = False,
+) -> Iterator[Tree]:
+    """Runs `argv` in a session of its own, and stops its whole tree on leaving, or if dslc is killed.
+
+    `environment` adds to ours, `open_files` is the soft limit, and `grace` the seconds between SIGTERM
+    and SIGKILL. The output is kept for `Tree.tail`, unless `share_output` sends it to our standard error.
+    """
+    program, *arguments = map(str, argv)
+    found = program if "/" in program or _on_path(program) else find_tool(program) or program
+    ours, theirs = socket.socketpair()
+    settings = [str(theirs.fileno()), str(grace), " ".join(map(str, cpus or ())), str(open_files or 0)]
+    with ours, theirs, tempfile.TemporaryFile("a+b") as output:
+        guardian = subprocess.Popen(
+            [sys.executable, "-I", "-S", keeper.__file__, *settings, found, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=2 if share_output else output,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **(environment or {})},
+            cwd=cwd,
+            start_new_session=True,
+        )
+        tree = Tree(guardian, ours, output)
+        try:
+            theirs.close()
+            match tree._report(None):
+                case ["started", pid]:
+                    tree.pid = int(pid)
+                case ["failed", number]:
+                    raise DslcError(
+                        f"cannot start `{program}`: {os.strerror(int(number))}",
+                        "Check that it is installed, on the PATH and executable.",
+                    )
+                case _:
+                    raise DslcError(f"cannot start `{program}`{tree.tail()}")
+            yield tree
+        finally:
+            tree.stop()
+
+
+def _on_path(program: str) -> bool:
+    return any(os.access(Path(folder, program), os.X_OK) for folder in os.get_exec_path())
+
+
+def family(pid: int) -> list[int]:
+    """A process that dslc did not start, and its descendants; empty once it is gone."""
+    return [pid, *keeper.descendants(pid)] if keeper.stat_fields(f"/proc/{pid}/stat") else []
+
+
+def split_cpus() -> tuple[frozenset[int] | None, frozenset[int] | None]:
+    """A CPU for a server and another for its client, or no pinning where there is only one."""
+    allowed = sorted(os.sched_getaffinity(0))
+    return (frozenset(allowed[:1]), frozenset(allowed[-1:])) if len(allowed) > 1 else (None, None)
+
+
+def cpu_time(pids: Collection[int]) -> int:
+    """Nanoseconds of CPU that these processes, their ended threads and their reaped children have used."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime_ns((~pid << 3) | 2)  # the process's own CPU clock
+        total += _ticks(pid, 13, 14)
+    return total
+
+
+def user_time(pids: Collection[int]) -> int:
+    """The part of `cpu_time` in user space, as the kernel estimates it from its timer ticks."""
+    return sum(_ticks(pid, 11, 13) for pid in pids)
+
+
+def _ticks(pid: int, *indices: int) -> int:
+    fields = keeper.stat_fields(f"/proc/{pid}/stat")
+    return sum(int(fields[index]) for index in indices) * 10**9 // os.sysconf("SC_CLK_TCK") if fields else 0
+
+
+def resident_memory(pids: Collection[int]) -> int:
+    """The summed Pss, in bytes."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if found := re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M):
+                total += int(found[1]) * 1024
+    return total

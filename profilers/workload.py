@@ -1,0 +1,154 @@
+"""A server with its set-up and its load, and running them with a clear error for each way they fail."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dslc.errors import DslcError
+from dslc.host import processes
+from dslc.host.ports import is_listening, wait_for_port
+from dslc.host.processes import Ending, Tree
+from dslc.host.tools import find_tool
+
+_POLL_SECONDS = 0.1
+_NOT_FOUND = 127  # the shell's status
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What to profile. `{port}` in `server`, `setup` and `load` is filled in."""
+
+    server: tuple[str, ...]
+    port: int
+    load: str
+    setup: str = ""
+    name: str = "server"  # of the service in the spec
+    folder: Path | None = None  # where the commands run; without it, here
+    patience: float = 60.0  # seconds for the server to listen
+    time_limit: float = 600.0  # seconds for the set-up, and for one run of the load
+    request_bytes: tuple[int, ...] = ()  # offsets of the bytes that tell an unknown protocol's requests apart
+
+    @contextlib.contextmanager
+    def serving(
+        self,
+        wrapper: Sequence[str] = (),
+        *,
+        environment: Mapping[str, str] | None = None,
+        slowdown: float = 1.0,
+        open_files: int | None = None,
+        grace: float = 3.0,
+        set_up: bool = True,
+    ) -> Iterator[Server]:
+        """Starts the server, under `wrapper` if given, waits until it listens and runs the set-up.
+
+        `slowdown` multiplies every time limit. The other arguments are those of `processes.started`.
+        """
+        if is_listening(self.port):
+            raise DslcError(
+                f"port {self.port} is in use",
+                "Stop what listens there, or give the server and `--port` another port.",
+            )
+        argv = [self._program(), *(_fill(word, self.port) for word in self.server[1:])]
+        with processes.started(
+            [*wrapper, *argv],
+            cpus=processes.split_cpus()[0],
+            environment=environment,
+            open_files=open_files,
+            cwd=self.folder,
+            grace=grace,
+        ) as tree:
+            server = Server(self, tree.family, tree, slowdown)
+            if not wait_for_port(self.port, self.patience * slowdown, tree.alive):
+                server.require_alive(f"before it listened on port {self.port}")
+                raise DslcError(
+                    f"the server did not listen on port {self.port} "
+                    f"within {self.patience * slowdown:g} s{tree.tail()}",
+                    "Check that `--port` is the port that the server's own arguments give it.",
+                )
+            if set_up:
+                server.run_setup()
+            yield server
+
+    def attach(self, pid: int) -> Server:
+        """A server that already runs, and that dslc never stops."""
+        if not processes.family(pid):
+            raise DslcError(
+                f"there is no process {pid}", "Give `--pid` the id of the server's first process."
+            )
+        if not is_listening(self.port):
+            raise DslcError(f"nothing listens on port {self.port}", "Give `--port` the server's port.")
+        return Server(self, lambda: processes.family(pid))
+
+    def _program(self) -> str:
+        """Looked up here, since a wrapper would report a missing server in its own words."""
+        name = self.server[0]
+        found = find_tool(str((self.folder or Path.cwd()).absolute() / name) if "/" in name else name)
+        if found is None:
+            raise DslcError(
+                f"cannot start the server: `{name}` is not an executable file or a program on the PATH",
+                "Install it, or give its full path.",
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Server:
+    """A workload's server while it listens."""
+
+    workload: Workload
+    family: Callable[[], list[int]]  # its living processes, parents first
+    tree: Tree | None = None  # None if dslc did not start it
+    slowdown: float = 1.0
+
+    def run_setup(self) -> None:
+        if self.workload.setup:
+            self._run("set-up", self.workload.setup, self.workload.port, None)
+
+    def run_load(self, port: int | None = None, *, until: Callable[[], bool] | None = None) -> Ending | None:
+        """Runs the load command once, at `port` if a relay stands there.
+
+        `until` is asked ten times a second; once it is true the load is stopped, and None returned.
+        """
+        return self._run("load", self.workload.load, port or self.workload.port, until)
+
+    def require_alive(self, when: str) -> None:
+        if self.tree.alive() if self.tree else self.family():
+            return
+        fate = f"{self.tree.wait()} {when}{self.tree.tail()}" if self.tree else f"ended {when}"
+        raise DslcError(f"the server {fate}", "Run the server's command by itself to see what it needs.")
+
+    def _run(self, role: str, command: str, port: int, until: Callable[[], bool] | None) -> Ending | None:
+        limit = self.workload.time_limit * self.slowdown
+        deadline = time.monotonic() + limit
+        argv = ["sh", "-c", _fill(command, port)]
+        cpus = processes.split_cpus()[1]
+        with processes.started(argv, cpus=cpus, cwd=self.workload.folder, grace=0.5) as client:
+            while (ending := client.wait(_POLL_SECONDS)) is None:
+                if self.tree:
+                    self.require_alive(f"during the {role}")
+                if until and until():
+                    return None
+                if time.monotonic() > deadline:
+                    raise DslcError(
+                        f"the {role} command did not end within {limit:g} s{client.tail()}",
+                        "Give it a number of requests or a duration, so that it ends by itself.",
+                    )
+            if ending.status and self.tree:
+                self.tree.wait(_POLL_SECONDS)  # a client may notice a crash before the keeper does
+            self.require_alive(f"during the {role}")
+            if ending.status:
+                raise DslcError(
+                    f"the {role} command {ending}{client.tail()}",
+                    "Install the program that it names."
+                    if ending.status == _NOT_FOUND
+                    else "Run it by itself against the server; write `{port}` where it names the port.",
+                )
+            return ending
+
+
+def _fill(text: str, port: int) -> str:
+    return text.replace("{port}", str(port))
