@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from dataclasses import dataclass
+
+from dslc.host.tools import run_tool
 
 
 @dataclass(slots=True)
@@ -30,3 +34,14 @@ class Turn:
     group: str  # the thread's group in the spec
     calls: tuple[int, ...]  # indices into the list of calls that it was cut from
     activities: dict[str, int]  # how often each happened, by the name of its body
+
+
+@functools.cache
+def call_names() -> dict[int, str]:
+    """System calls by number, from the kernel's headers."""
+    macros = run_tool(["cc", "-E", "-dM", "-"], "name system calls", stdin="#include <asm/unistd.h>\n")
+    return {int(number): name for name, number in re.findall(r"#define __NR_(\w+) (\d+)", macros)}
+
+
+def call_name(number: int) -> str:
+    return call_names().get(number) or f"syscall_{number}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,10 @@ class Server:
 
         `until` is asked ten times a second; once it is true the load is stopped, and None returned.
         """
-        return self._run("load", self.workload.load, port or self.workload.port, until)
+        command = self.workload.load
+        if port and "{port}" not in command:
+            command = re.sub(rf"(?<!\d){self.workload.port}(?!\d)", "{port}", command)
+        return self._run("load", command, port or self.workload.port, until)
 
     def require_alive(self, when: str) -> None:
         if self.tree.alive() if self.tree else self.family():

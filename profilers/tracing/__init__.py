@@ -1,0 +1,1 @@
+"""Watching a server as it runs natively: perf, strace, packet capture and /proc."""
