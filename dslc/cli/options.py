@@ -1,0 +1,38 @@
+"""The arguments and options that several commands share, and the loading of the spec that they name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dslc.cli import console
+from dslc.model.loader import load_spec
+from dslc.model.spec import Spec
+
+SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A .svc file.", show_default=False)]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="PATH=VALUE", help="Override a param, or a field such as cache.loop.count."
+    ),
+]
+SeedOption = Annotated[
+    int | None,
+    typer.Option("--seed", metavar="N", min=0, max=2**63 - 1, help="Use this seed in place of the spec's."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def read_spec(path: Path, sets: Sequence[str] | None = None, seed: int | None = None) -> Spec:
+    """The spec with `--set` and `--seed` applied. Its warnings are printed."""
+    loaded = load_spec(path, sets or ())
+    console.print_diagnostics(loaded.warnings)
+    return with_seed(loaded.spec, seed)
+
+
+def with_seed(spec: Spec, seed: int | None) -> Spec:
+    return spec if seed is None else replace(spec, provenance=replace(spec.provenance, seed=seed))

@@ -1,0 +1,30 @@
+"""Shares that sum to one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dslc.model.units import significant
+
+ROUNDING = 0.01 + 1e-9  # how far from 100% written weights may sum
+
+
+def normalised(shares: Sequence[float]) -> list[float]:
+    """Scaled to sum to one. Shares that already do stay as they are, so this is idempotent."""
+    total = math.fsum(shares)
+    return list(shares) if abs(total - 1) < 1e-9 or not total else [share / total for share in shares]
+
+
+def as_written(shares: Sequence[float]) -> list[float]:
+    """Short figures that normalise to exactly `shares`, such as 33.3% three times; else `shares`."""
+    if all(significant(share, 8) == share for share in shares):
+        return list(shares)
+    largest = max(shares)
+    for digits in (2, 3, 4):
+        step = 10.0 ** (math.floor(math.log10(largest)) + 1 - digits)
+        for multiple in range(int(largest * (1 - ROUNDING) / step), int(largest * (1 + ROUNDING) / step) + 1):
+            short = [significant(share * multiple * step / largest, 8) for share in shares]
+            if abs(sum(short) - 1) <= ROUNDING and max(short) <= 1 and normalised(short) == list(shares):
+                return short
+    return list(shares)
