@@ -1,0 +1,171 @@
+"""What a spec's definitions ask of a machine for each request, without building anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dslc.model.body import LINE, Body, Branches
+from dslc.model.fields import SECOND, KiB
+from dslc.model.instructions import coarsen, refine
+from dslc.model.service import Service
+from dslc.model.spec import Spec
+from dslc.model.steps import Compute, Step, expected_runs
+
+ASSUMED_THROUGHPUT = 10_000.0  # requests a second, where neither a load nor `observed` says
+RAREST_BRANCH = 1 / 256  # a direction rarer than this is built as never
+NEAR = 32 * KiB  # working sets up to this size are too small for prefetching or sharing to matter
+
+
+@dataclass(frozen=True)
+class Use:
+    """One `compute` step, and how often it runs."""
+
+    step: Compute
+    body: Body  # with the step's overrides
+    place: str  # "request", "wakeup", "accept", "close" or "timer"
+    siblings: tuple[Step, ...]  # all the steps of its handler or trigger
+    per_visit: float  # runs each time that its handler or trigger does
+    per_request: float
+
+
+@dataclass(frozen=True)
+class Demand:
+    """User-space work, with a `rep` counted once per repeat, as simulators count it."""
+
+    instructions: float
+    loads: float
+    stores: float
+    branches: float
+    branch_misses: float
+    code: dict[int, float]  # visits to lines, by working set
+    data: dict[int, float]  # accesses, by working set
+
+    def code_misses(self, cache: int) -> float:
+        return misses(self.code, cache)
+
+    def data_misses(self, cache: int) -> float:
+        return misses(self.data, cache)
+
+
+def misses(working_sets: dict[int, float], cache: int) -> float:
+    """A working set S spans S/2 to S, so a cache between the two holds part of it."""
+    return sum(count * min(1.0, max(0.0, 2 * (size - cache) / size)) for size, count in working_sets.items())
+
+
+def uses(spec: Spec, service: Service, wakeups: float = 1.0, throughput: float | None = None) -> list[Use]:
+    """Every `compute` of the service, under its first load with `wakeups` a request."""
+    load = spec.first_load(service)
+    observed = service.observed.throughput if service.observed else None
+    throughput = throughput or (load.rate if load else None) or observed or ASSUMED_THROUGHPUT
+    lifetimes = [load.reconnect_after if load else None, *(listener.close_after for listener in service.listeners)]
+    turnover = max((1 / requests for requests in lifetimes if requests), default=0.0)
+    shares = spec.handler_shares(service)
+    places = [("request", handler.all_steps, shares[handler.name]) for handler in service.handlers]
+    for group in service.threads:
+        waking = wakeups if group.serves else turnover
+        places += [(on.event, on.steps, waking if on.event == "wakeup" else turnover) for on in group.events]
+        members = thread_count(spec, service, group.count)
+        places += [("timer", timer.steps, members * SECOND / timer.period / throughput) for timer in group.timers]
+    return [
+        Use(step, step.applied_to(spec.body(step.body)), place, steps, runs, runs * rate)
+        for place, steps, rate in places
+        for step, runs in expected_runs(steps)
+        if isinstance(step, Compute)
+    ]
+
+
+def connections(spec: Spec, service: Service) -> int:
+    load = spec.first_load(service)
+    return load.connections if load else 1
+
+
+def thread_count(spec: Spec, service: Service, count: int | str) -> int:
+    return count if isinstance(count, int) else connections(spec, service)
+
+
+def service_demand(spec: Spec, service: Service, wakeups: float | None = None, throughput: float | None = None) -> Demand:
+    """Per request. Without `wakeups`, there are as many as `observed` says, else one a request."""
+    if wakeups is None:
+        wakeups = service.observed.wakeups if service.observed and service.observed.wakeups is not None else 1.0
+    clients = connections(spec, service)
+    return total([(body_demand(use.body, clients), use.per_request) for use in uses(spec, service, wakeups, throughput)])
+
+
+def total(parts: list[tuple[Demand, float]]) -> Demand:
+    """The sum of demands, each times its weight."""
+    code: dict[int, float] = {}
+    data: dict[int, float] = {}
+    for part, weight in parts:
+        for table, rows in ((code, part.code), (data, part.data)):
+            for size, count in rows.items():
+                table[size] = table.get(size, 0.0) + count * weight
+    return Demand(
+        instructions=sum(part.instructions * weight for part, weight in parts),
+        loads=sum(part.loads * weight for part, weight in parts),
+        stores=sum(part.stores * weight for part, weight in parts),
+        branches=sum(part.branches * weight for part, weight in parts),
+        branch_misses=sum(part.branch_misses * weight for part, weight in parts),
+        code=code,
+        data=data,
+    )
+
+
+def body_demand(body: Body, clients: int = 0) -> Demand:
+    """Per `compute`. With `clients`, `data` also holds the accesses to that many connections' state."""
+    count = body.instructions.mean()
+    mix = {name: share * count for name, share in refine(body.mix).items()}
+    family = coarsen(mix)
+    repeats = family.get("rep", 0) * body.repeats.mean()
+    copied = (mix.get("rep.move", 0) + mix.get("rep.move_words", 0)) * body.repeats.mean()
+    loads = family.get("load", 0) + family.get("lock", 0) + family.get("call", 0) / 2 + copied
+    stores = family.get("store", 0) + family.get("lock", 0) + family.get("call", 0) / 2 + repeats
+    branches = family.get("branch", 0) + mix.get("jump.indirect", 0) + mix.get("call.indirect", 0)
+    if body.branches.mispredicted is None:
+        missed = family.get("branch", 0) * sum(kind.share * kind.missed for kind in branch_kinds(body.branches))
+    else:
+        missed = branches * body.branches.mispredicted
+    own = (loads + stores) * body.per_connection
+    data = {size: share * (loads + stores - own) for size, share in body.data.items()}
+    if own and clients:
+        between = own + sum(accesses for size, accesses in data.items() if size > NEAR)
+        size = int(max(size for size in (0, *data) if size <= NEAR) * 0.7 + clients * between * LINE) + LINE
+        data[size] = data.get(size, 0.0) + own
+    return Demand(
+        instructions=count + repeats,
+        loads=loads,
+        stores=stores,
+        branches=branches + repeats + family.get("rep", 0),
+        branch_misses=missed,
+        code={size: share * count / body.instructions_per_line for size, share in body.code.items()},
+        data=data,
+    )
+
+
+@dataclass(frozen=True)
+class BranchKind:
+    share: float
+    rarer: float  # the rate of the rarer direction
+    transitions: float
+
+    @property
+    def missed(self) -> float:
+        """How often a two-bit counter misses it: by chance, or twice at each change of direction."""
+        changes = 2 * self.rarer * (1 - self.rarer)
+        return min(changes / 2 / (1 - changes), 2 * self.transitions) if self.rarer >= RAREST_BRANCH else 0.0
+
+
+def branch_kinds(branches: Branches) -> list[BranchKind]:
+    """The `taken` and `transitions` tables paired by rank, the liveliest first."""
+    taken = sorted(branches.taken.items(), reverse=True)
+    if branches.transitions is None:
+        return [BranchKind(share, rarer, 2 * rarer * (1 - rarer)) for rarer, share in taken]
+    kinds = []
+    left = dict(sorted(branches.transitions.items(), reverse=True))
+    for rarer, share in taken:
+        for rate, available in left.items():
+            paired = min(share, available)
+            if paired > 1e-12:
+                kinds.append(BranchKind(paired, rarer, min(rate, 2 * rarer)))
+                left[rate] -= paired
+                share -= paired
+    return kinds
