@@ -13,6 +13,7 @@ Bank = Literal["integer", "vector", "float"]
 Flags = Literal["kept", "changed", "logic"]  # after a logic operation, the overflow flag is known clear
 
 ISA_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+AVX_LEVEL = ISA_LEVELS.index("x86-64-v3")
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Form:
     """One instruction in AT&T syntax.
 
     `{d}` is a register that it writes, `{u}` one that it reads and writes, `{s}` and `{t}` ones that
-    it reads, and `{m}` its memory operand; `{d:l}` and `{d:b}` name the low 32 and 8 bits, and `{d:y}`
-    all 256 bits of a vector register. `size` is its length without a displacement, whatever the registers.
+    it reads, and `{m}` its memory operand; `{d:y}` names all 256 bits of a vector register.
+    `size` is its length without a displacement, whatever the registers.
     """
 
     text: str

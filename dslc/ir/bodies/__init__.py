@@ -1,0 +1,1 @@
+"""Bodies: from statistics to blocks of instructions. `lower.py` lists the passes."""

@@ -1,0 +1,175 @@
+"""Pass 3: each body's code rings and loops."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from dslc.ir.bodies import overhead
+from dslc.ir.bodies.overhead import Cost
+from dslc.ir.bodies.program import TRIP_BITS
+from dslc.ir.bodies.targets import Target
+from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve
+from dslc.model.body import LINE
+from dslc.model.demand import NEAR
+from dslc.model.fields import KiB
+from dslc.model.instructions import coarsen
+
+BATCH_LINES = 16
+WHOLE_ROUND = 1 << 30
+_SMALLEST_RING = 4 * KiB  # anything smaller is too little code to hold a mix
+_LEAST_LINES = 4
+_STRETCH_LINES = 256  # of a large ring, this much is generated and then repeated
+_MOST_TRIPS = 500  # the counter holds no more
+_UNCHECKED_LINES = 4  # a shorter loop has no room to check its credit, so it must end soon
+_UNCHECKED_INSTRUCTIONS = 400
+
+
+@dataclass(frozen=True)
+class Loop:
+    lines: int
+    trips: float
+
+    @property
+    def checked(self) -> bool:
+        return self.lines >= _UNCHECKED_LINES
+
+
+@dataclass(frozen=True)
+class RingPlan:
+    working_set: int
+    lines: int  # of one copy, with its loops
+    copies: int
+    visits: float  # first visits to its lines, each `compute`
+    loops: tuple[Loop, ...]
+
+    @property
+    def laps(self) -> float:
+        """Passes over one copy, each `compute`."""
+        return self.visits / self.lines
+
+    @property
+    def line_runs(self) -> float:
+        return self.visits + self.laps * sum(loop.lines * (loop.trips - 1) for loop in self.loops)
+
+
+@dataclass(frozen=True)
+class CodePlan:
+    rings: tuple[RingPlan, ...]  # the one whose lines run most often first
+    round: int
+    dealing: Cost  # what the driver spends in a `compute`, beyond its entry and exit
+
+
+def plan_code(targets: list[Target], densities: list[float]) -> list[CodePlan]:
+    """`densities` are the most instructions that fit a line, for each body."""
+    tables = [dict(target.code) for target in targets]
+    sizes: list[dict[int, float]] = []
+    for again in (False, True):
+        splits = [_split(target, table, density) for target, table, density in zip(targets, tables, densities, strict=True)]
+        fixed = [_walked_once(target, len(rings)) for target, (rings, _, _) in zip(targets, splits, strict=True)]
+        streams = [
+            {size: Stream(tuple(visits * runs for runs in target.runs), size) for size, visits in rings.items()}
+            for target, (rings, _, _) in zip(targets, splits, strict=True)
+        ]
+        everything = [*fixed, *(stream for body in streams for stream in body.values())]
+        if not any(target.body.includes_runtime for target in targets):
+            everything.append(Stream((overhead.REQUEST.code_lines,) * 2, lines=overhead.REQUEST.code_lines))
+        solve(everything)
+        sizes = [_at_least_alone(body, rings) for body, (rings, _, _) in zip(streams, splits, strict=True)]
+        if not again:
+            for table, stream in zip(tables, fixed, strict=True):
+                deduct(table, reuse_distance(stream, everything), stream.lines)
+    return [
+        _plan(target, rings, loops, round_size, lines)
+        for target, (rings, loops, round_size), lines in zip(targets, splits, sizes, strict=True)
+    ]
+
+
+def _walked_once(target: Target, rings: int) -> Stream:
+    lines = (target.runtime + overhead.DRIVER + overhead.DEALING * rings).code_lines
+    return Stream(tuple(lines * runs for runs in target.runs), lines=lines)
+
+
+def _split(target: Target, table: dict[int, float], density: float) -> tuple[dict[int, float], dict[int, float], int]:
+    """Visits by working set for rings, the same for loops, and the instructions of a round."""
+    visits = {size: count for size, count in table.items() if count > target.instructions * 1e-7}
+    # A call visits the leaf and comes back, which is already reuse at the shortest distances.
+    calls = coarsen(target.mix).get("call", 0.0)
+    deduct(visits, KiB / LINE, calls)
+    lacking = target.instructions / density - sum(visits.values())
+    if lacking > 0:
+        nearest = min(KiB, *table)
+        visits[nearest] = visits.get(nearest, 0.0) + lacking
+    visits = {size: count for size, count in sorted(visits.items(), reverse=True) if count > 0}
+
+    # Rings take turns. A turn must be short enough that the others do not push a small ring out of its cache.
+    def rate(smallest: int) -> float:
+        return sum(count for size, count in visits.items() if size >= smallest) / target.instructions + 1e-9
+
+    round_size = min(WHOLE_ROUND, max(1024, int(min(300 / rate(NEAR), 120 / rate(NEAR + 1)))))
+    per_round = min(1.0, round_size / target.instructions)
+    rings: dict[int, float] = {}
+    for size, count in visits.items():
+        if size >= NEAR or (size >= _SMALLEST_RING and sum(rings.values()) * per_round < 0.3 * size / LINE):
+            rings[size] = count
+    loops = {size: count for size, count in visits.items() if size not in rings}
+    if max(rings.values(), default=0.0) < 0.03 * sum(loops.values()):
+        host = min(max(_SMALLEST_RING, 2 * max(loops)), NEAR)
+        rings[host] = rings.get(host, 0.0) + 0.03 * sum(loops.values())
+        loops = {size: count * 0.97 for size, count in loops.items()}
+    return rings, loops, round_size if len(rings) > 1 else WHOLE_ROUND
+
+
+def _at_least_alone(streams: dict[int, Stream], visits: dict[int, float]) -> dict[int, float]:
+    """A rare body's rings come out tiny, as others fill the time between its runs. Within a run, none does."""
+    alone = {size: Stream((count,), size) for size, count in visits.items()}
+    solve(list(alone.values()))
+    return {size: max(stream.lines, min(alone[size].lines, visits[size])) for size, stream in streams.items()}
+
+
+def _plan(
+    target: Target, visits: dict[int, float], loops: dict[int, float], round_size: int, sizes: dict[int, float]
+) -> CodePlan:
+    per_line = target.instructions / (sum(visits.values()) + sum(loops.values()))
+    host = max(visits, key=visits.__getitem__)
+    rings = []
+    for size, count in visits.items():
+        lines = max(_LEAST_LINES if size != host else BATCH_LINES, round(sizes[size]))
+        copies = 1 if lines <= 4 * _STRETCH_LINES else round(lines / _STRETCH_LINES)
+        lines = round(lines / copies)
+        per_lap = {inner: repeats * lines / count for inner, repeats in loops.items()}
+        rings.append(RingPlan(size, lines, copies, count, _loops(per_lap, lines - 1, per_line) if size == host else ()))
+    rings.sort(key=lambda ring: (ring.working_set != host, -ring.laps))
+    rounds = math.ceil(target.instructions / round_size)
+    slices = sum(min(rounds, ring.line_runs / min(BATCH_LINES, ring.lines)) for ring in rings)
+    return CodePlan(tuple(rings), round_size, overhead.DEALING * (rounds * len(rings)) + overhead.SLICE * slices)
+
+
+def _loops(repeats: dict[int, float], room: int, per_line: float) -> tuple[Loop, ...]:
+    """Loops within `room` lines that visit so many lines again each lap, by working set."""
+    # Just over half a working set is the least that misses in the cache below.
+    for fill in (AIM, 0.5625):
+        lengths = {size: max(1, math.ceil(fill * size / LINE)) for size in sorted(repeats)}
+        if sum(lengths.values()) <= room:
+            break
+    repeats = dict(repeats)
+    while len(lengths) > 1 and sum(lengths.values()) > room:
+        largest = max(lengths)
+        del lengths[largest]
+        repeats[max(lengths)] += repeats[largest]
+    lengths = {size: min(length, room) for size, length in lengths.items()}
+    spare = room - sum(lengths.values())
+    loops: list[Loop] = []
+    for size, length in lengths.items():
+        again = repeats[size] / length
+        most = _MOST_TRIPS if Loop(length, 1).checked else _UNCHECKED_INSTRUCTIONS / (length * per_line)
+        # Several loops of one size even out the rounding of each one's mix, but each exit is mispredicted.
+        wanted = max(1, math.ceil(again / most), int(again / 16))
+        count = min(wanted, 1 + spare // length)
+        spare -= (count - 1) * length
+        trips = round(min(most, 1 + again / count) * (1 << TRIP_BITS)) / (1 << TRIP_BITS)
+        loops += [Loop(length, trips)] * count if trips > 1 else []
+    if loops and round(sum(loop.trips for loop in loops) * (1 << TRIP_BITS)) % 2 == 0:
+        # With an odd sum, the fraction that loops hand on takes every value, and each gets its mean.
+        loops[0] = Loop(loops[0].lines, loops[0].trips + 1 / (1 << TRIP_BITS))
+    return tuple(sorted(loops, key=lambda loop: -loop.trips))

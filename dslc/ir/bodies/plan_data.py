@@ -1,0 +1,229 @@
+"""Pass 2: the process's data rings, and how much of each body's accesses goes to each."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from dslc.ir.bodies import overhead, sequences
+from dslc.ir.bodies.program import HOT_LINES, POSITION_BITS, DataRing
+from dslc.ir.bodies.targets import Target
+from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve
+from dslc.model.body import LINE
+from dslc.model.demand import NEAR
+from dslc.model.fields import KiB, MiB
+
+HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
+_RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
+_SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
+_SITE_ACCESSES = 3  # to its cursor
+_WIDEST = 64
+_MOST_SHARED_LINES = 64
+_RUNTIME_RESIDENT = 4 * MiB
+
+
+class _Key(NamedTuple):
+    working_set: int  # zero for connections' state and shared lines, whose size follows from their accesses
+    scope: Literal["thread", "connection", "process"]
+    scattered: bool = False
+
+
+_CONNECTION, _SHARED = _Key(0, "connection"), _Key(0, "process")
+
+
+@dataclass(frozen=True)
+class DataShare:
+    """One body's accesses in a `compute`."""
+
+    rings: dict[int, float]  # by index of the ring
+    hot: dict[int, float]  # the rest: shares by LRU depth among the hot lines
+    chased: float  # the share of scattered accesses that wait for the one before
+
+
+@dataclass(frozen=True)
+class DataPlan:
+    rings: tuple[DataRing, ...]
+    shares: tuple[DataShare, ...]
+
+
+def plan_data(targets: list[Target], threads: int, clients: int, resident: int | None) -> DataPlan:
+    """`threads` run bodies in one process."""
+    tables = [dict(target.data) for target in targets]
+    for again in (False, True):
+        accesses = [_by_ring(target, table, threads) for target, table in zip(targets, tables, strict=True)]
+        streams = _streams(targets, accesses, threads, clients)
+        strings = [_string_stream(target, threads) for target in targets]
+        runtime = Stream((overhead.REQUEST.data_lines,) * 2, lines=overhead.REQUEST.data_lines + HOT_LINES)
+        everything = [*streams.values(), *strings, runtime]
+        solve(everything)
+        if not again:
+            for target, table, stream in zip(targets, tables, strings, strict=True):
+                deduct(table, reuse_distance(stream, everything), stream.rates[0] / target.runs[0])
+    _fit_resident(streams, resident)
+    keys = [key for key in sorted(streams) if key.working_set > HOT or not key.working_set]
+    rings = tuple(_ring(key, streams[key].lines, _width(key, targets, accesses), threads) for key in keys)
+    hot_lines = max((stream.lines for key, stream in streams.items() if key.working_set == HOT), default=HOT_LINES)
+    shares = tuple(
+        DataShare(
+            _within_operands(target, {index: counts[key] for index, key in enumerate(keys) if key in counts}, rings),
+            _hot_depths(table, hot_lines),
+            _chased(target),
+        )
+        for target, table, counts in zip(targets, tables, accesses, strict=True)
+    )
+    return DataPlan(rings, shares)
+
+
+def _by_ring(target: Target, table: dict[int, float], threads: int) -> dict[_Key, float]:
+    body = target.body
+    counts = {_CONNECTION: target.connection_lines, _SHARED: target.shared}
+    table = dict(table)
+    far = sum(count for size, count in table.items() if size > NEAR)
+    everything = sum(target.data.values()) + target.connection_lines
+    if body.private is None:
+        private = sum(table.values()) - far
+    else:
+        private = sum(table.values()) - (1 - body.private) * everything
+    sequential = body.pattern.get("sequential", 0.0)
+    owed = 0.0
+    for size, count in sorted(table.items()):
+        own = count if size <= HOT else max(0.0, min(count, private))
+        private -= count
+        parts: tuple[tuple[Literal["thread", "process"], float], ...] = (("thread", own), ("process", count - own))
+        for scope, part in parts:
+            if size <= NEAR:
+                key = _Key(max(size, HOT), scope)
+                counts[key] = counts.get(key, 0.0) + part
+                continue
+            # A minor working set takes one pattern whole, since every ring costs instructions.
+            owed += part * sequential
+            swept = min(part, max(0.0, owed)) if part > 0.15 * far else part * (owed > part / 2)
+            owed -= swept
+            counts[_Key(size, scope)] = swept
+            counts[_Key(size, scope, True)] = part - swept
+    return {key: count for key, count in counts.items() if count > target.instructions * 1e-7}
+
+
+def _streams(targets: list[Target], accesses: list[dict[_Key, float]], threads: int, clients: int) -> dict[_Key, Stream]:
+    streams = {}
+    for key in sorted({key for counts in accesses for key in counts}):
+        users = [(target, counts[key]) for target, counts in zip(targets, accesses, strict=True) if key in counts]
+        rates = tuple(sum(count * target.runs[load] for target, count in users) for load in (0, 1))
+        copies = {"thread": threads, "connection": clients, "process": 1}[key.scope]
+        stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1])
+        if not key.working_set:
+            stream.lines = max(1.0, rates[1] if key == _CONNECTION else min(rates[1], _MOST_SHARED_LINES))
+        streams[key] = stream
+    return streams
+
+
+def _string_stream(target: Target, threads: int) -> Stream:
+    repeats = max(1, round(target.body.repeats.mean()))
+    strings = [
+        (count, sequences.string_bytes(name, repeats) / LINE)
+        for name, count in target.mix.items()
+        if name.startswith("rep")
+    ]
+    visits = sum(count * lines for count, lines in strings)
+    lines = max((lines for _, lines in strings), default=1.0)
+    return Stream(tuple(visits * runs for runs in target.runs), lines=lines, copies=threads)
+
+
+def _fit_resident(streams: dict[_Key, Stream], resident: int | None) -> None:
+    """The largest working set gives way to `resident`, as far as it can without leaving its range."""
+    if resident is None or not streams:
+        return
+    largest = max(key.working_set for key in streams)
+    lines = sum(stream.lines * stream.copies for stream in streams.values())
+    excess = min(lines - (resident - _RUNTIME_RESIDENT) / LINE, (AIM - 0.55) * largest / LINE)
+    top = [stream for key, stream in streams.items() if key.working_set == largest]
+    if excess > 0 and largest > _RUNTIME_RESIDENT:
+        factor = max(0.5, 1 - excess / sum(stream.lines * stream.copies for stream in top))
+        for stream in top:
+            stream.lines *= factor
+
+
+def _width(key: _Key, targets: list[Target], accesses: list[dict[_Key, float]]) -> int:
+    """Narrow steps spread misses as real code does; wide ones cost fewer instructions and hot accesses."""
+    busiest = max(target.instructions * target.runs[0] for target in targets)
+    wanted = 1.0
+    for target, counts in zip(targets, accesses, strict=True):
+        if key not in counts or target.instructions * target.runs[0] < 0.05 * busiest:
+            continue
+        far = sum(count for other, count in counts.items() if other.working_set > NEAR)
+        arithmetic = sum(count for name, count in target.mix.items() if name.startswith(("alu", "move")))
+        sites = min(max(0.0, _operands(target) - far) / 6, arithmetic / 12) + 0.004 * target.instructions
+        crowded = far / sites if counts[key] > 0.02 * far else 1.0
+        wanted = max(wanted, counts[key] / (_SITE_SHARE * target.instructions), crowded)
+    return min(_WIDEST, round(wanted))
+
+
+def _operands(target: Target) -> float:
+    return sum(count for name, count in target.mix.items() if name.startswith(("load", "store", "lock")))
+
+
+def _within_operands(target: Target, counts: dict[int, float], rings: tuple[DataRing, ...]) -> dict[int, float]:
+    """Sites and calls make accesses of their own. Where the hot lines' share cannot cover those, small rings give way."""
+    cost = {index: 1 + _SITE_ACCESSES / rings[index].width for index in counts}
+    excess = sum(count * cost[index] for index, count in counts.items()) - _operands(target)
+    counts = dict(counts)
+    for index in counts:
+        if excess > 0 and 0 < rings[index].working_set <= NEAR:
+            taken = min(counts[index], excess / cost[index])
+            counts[index] -= taken
+            excess -= taken * cost[index]
+    return counts
+
+
+def _ring(key: _Key, lines: float, width: int, threads: int) -> DataRing:
+    writable = key.scope != "process" or threads == 1 or key == _SHARED or key.working_set > _RARELY_SHARED
+    if key.working_set <= NEAR:
+        steps = math.ceil(lines / (min(max(width, 8), 32) if key.working_set else width))
+        width = max(1, round(lines / steps))
+        return DataRing(key.working_set, key.scope, writable, width, steps, width * LINE)
+    width, steps, segments = _shape(lines, width)
+    ring = DataRing(key.working_set, key.scope, writable, width, steps, width * LINE, segments=segments)
+    if not key.scattered:
+        return replace(ring, segment_stride=steps * ring.stride)
+    ring = replace(ring, scattered=True)
+    spread = (steps * segments + 3) * LINE  # not a multiple of a cache's way, where a step would fill one set
+    if spread * width < 1 << 31:
+        return replace(ring, stride=segments * LINE, spread=spread, segment_stride=LINE)
+    # Displacements have 31 bits, so a step's lines must be neighbours here.
+    return replace(ring, stride=segments * ring.stride, segment_stride=ring.stride)
+
+
+def _shape(lines: float, width: int) -> tuple[int, int, int]:
+    """Width, steps and segments that come close to `lines`, with few changes of segment.
+
+    Steps are a power of two, for their mask. An odd number of segments keeps a scattered ring even over a cache's sets.
+    """
+    shapes = [
+        (across, 1 << bits, max(3, int(lines / across / (1 << bits)) | 1))
+        for across in range(max(1, min(width, int(lines / 6)) * 3 // 4), width * 5 // 4 + 1)
+        for bits in range(1, 31 - POSITION_BITS)
+    ]
+
+    def fault(shape: tuple[int, int, int]) -> float:
+        across, steps, segments = shape
+        off = abs(math.log(across * steps * segments / lines))
+        return 8 * max(off, 0.02) + 2 / steps + 0.3 / segments + 0.5 * abs(math.log(across / width))
+
+    return min(shapes, key=fault)
+
+
+def _hot_depths(table: dict[int, float], hot_lines: float) -> dict[int, float]:
+    deepest = min(HOT_LINES, max(1, round(hot_lines))) - 1
+    depths: dict[int, float] = {}
+    for size, count in table.items():
+        if size <= HOT and count > 0:
+            depth = min(deepest, int(AIM * size / LINE))
+            depths[depth] = depths.get(depth, 0.0) + count
+    return depths or {0: 1.0}
+
+
+def _chased(target: Target) -> float:
+    pattern = target.body.pattern
+    chased = pattern.get("chase", 0.0) / max(1e-9, 1 - pattern.get("sequential", 0.0))
+    return chased * 2**target.stalls if target.stalls < 0 else 1 - (1 - chased) / 2**target.stalls

@@ -1,0 +1,53 @@
+"""Running accounts of what a body's code still owes to its targets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+
+
+class Quotas:
+    """The account of one region: code whose instructions all run equally often.
+
+    What a region cannot place, since instructions come whole, goes to `carried`. Regions that run
+    less often make up for it as far as they can without losing their own shape.
+    """
+
+    def __init__(
+        self, shares: Mapping[Hashable, float], carried: dict[Hashable, float], instructions: float, runs: float
+    ) -> None:
+        self._shares, self._carried, self._runs = shares, carried, runs
+        self._instructions = 0.0
+        self.rate: dict[Hashable, float] = {}
+        for key, share in shares.items():
+            # Data rings go by number. Their accesses are the misses, which matter more than a region's shape.
+            limit = (2 if isinstance(key, int) else 0.3) * share * instructions + 1
+            self.rate[key] = max(0.0, share + max(-limit, min(limit, carried.get(key, 0.0) / runs)) / instructions)
+        self.placed: defaultdict[Hashable, float] = defaultdict(float)
+
+    def grow(self, instructions: float) -> None:
+        self._instructions += instructions
+
+    def owed(self, *keys: Hashable) -> float:
+        return sum(self.rate.get(key, 0.0) * self._instructions - self.placed[key] for key in keys)
+
+    def furthest_behind(self, names: Iterable[str]) -> str:
+        return min(names, key=lambda name: (self.placed[name] + 0.5) / (self.rate[name] + 1e-12))
+
+    def close(self) -> None:
+        for key, share in self._shares.items():
+            missing = share * self._instructions - self.placed[key]
+            self._carried[key] = self._carried.get(key, 0.0) + missing * self._runs
+
+
+class Dither:
+    """Says yes to a share of the questions, evenly spaced."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._sum = share, 0.5
+
+    def __call__(self) -> bool:
+        self._sum += self._share
+        due = self._sum >= 1
+        self._sum -= due
+        return due

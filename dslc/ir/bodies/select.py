@@ -1,0 +1,250 @@
+"""Pass 5: chooses the ops of each code ring, a batch of lines at a time.
+
+A batch first gets what it cannot do without (its check, its sites, its jumps). Each of those
+instructions is charged to its own class, and the mix is then filled by what each class is still owed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from random import Random
+
+from dslc.ir.bodies import sequences
+from dslc.ir.bodies.conditions import Conditions
+from dslc.ir.bodies.operands import Operands
+from dslc.ir.bodies.pack import blocks_wanted, pack
+from dslc.ir.bodies.plan_branches import Varying, plan_branches
+from dslc.ir.bodies.plan_code import BATCH_LINES, Loop, RingPlan
+from dslc.ir.bodies.plan_data import DataShare
+from dslc.ir.bodies.program import Batch, DataRing, Op, string_offset, tally
+from dslc.ir.bodies.quotas import Dither, Quotas
+from dslc.ir.bodies.targets import Target
+from dslc.model.instructions import CLUSTERS, FAMILIES, Form
+
+_MEMBERS = {family: tuple(name for name, cluster in CLUSTERS.items() if cluster.family == family) for family in FAMILIES}
+_GOLDEN = 0.6180339887
+_BRANCHES_PER_TEST = 3
+
+
+class Selector:
+    """Chooses one body's ops. `per_line` is the instructions that each run of a line should execute."""
+
+    def __init__(
+        self, target: Target, data: tuple[DataRing, ...], share: DataShare, per_line: float, *, vex: bool, seed: str
+    ) -> None:
+        self._target, self._data, self._per_line, self._vex = target, data, per_line, vex
+        self._random = Random(seed)
+        self._operands = Operands(data, share, target.stalls, self._random)
+        self._conditions = Conditions(target.body.branches.usually_taken, target.stalls, share.chased > 0, self._random)
+        self._taken = Dither(target.body.branches.usually_taken)
+        self._varying = plan_branches(target)
+        self._ticking = any(varying.period for varying in self._varying)
+        self._sited = tuple(share.rings)
+        mix = _with_paired_calls(target.mix)
+        self._members = {family: [name for name in names if name in mix] for family, names in _MEMBERS.items()}
+        counts: dict[Hashable, float] = {**mix, **share.rings, **self._varying}  # type: ignore[dict-item]
+        self._shares = {key: count / target.instructions for key, count in counts.items()}
+        self._carried: dict[Hashable, float] = {}
+        self._strings = 0
+
+    def ring(self, plan: RingPlan, *, main: bool) -> tuple[Batch, ...]:
+        """The `main` ring gets a site of every data ring and a `rep` of every kind, however rare."""
+        loops = [self._loop(loop, plan.laps) for loop in plan.loops]
+        left = max(1, plan.lines - 1 - sum(block.lines for loop in loops for batch in loop for block in batch))
+        quotas = self._quotas(left, plan.laps)
+        tick_bits = round(math.log2(1 + sum(loop.trips for loop in plan.loops)))
+        self._conditions.restart()
+        straight = self._region(quotas, left, 1.0, [sequences.tick()] * self._ticking, [], tick_bits, complete=main)
+        runs = [[batch] for batch in straight]
+        for position, loop in enumerate(loops):
+            runs[position * len(runs) // len(loops)] += loop
+        return tuple(batch for run in runs for batch in run)
+
+    def _quotas(self, lines: int, runs: float) -> Quotas:
+        return Quotas(self._shares, self._carried, lines * self._per_line, runs)
+
+    def _loop(self, loop: Loop, laps: float) -> list[Batch]:
+        quotas = self._quotas(loop.lines, laps * loop.trips)
+        head = [*([] if loop.checked else [sequences.check(0, 1 / loop.trips)]), sequences.loop_head(loop.trips)]
+        tail = [*[sequences.tick()] * self._ticking, sequences.loop_tail(loop.trips)]
+        self._conditions.restart()
+        return self._region(quotas, loop.lines, loop.trips, head, tail, 0, checked=loop.checked)
+
+    def _region(
+        self,
+        quotas: Quotas,
+        lines: int,
+        trips: float,
+        head: list[Op],
+        tail: list[Op],
+        tick_bits: int,
+        *,
+        checked: bool = True,
+        complete: bool = False,
+    ) -> list[Batch]:
+        batches: list[Batch] = []
+        filled, executed = 0, 0.0
+        while filled < lines or not batches:
+            parts = max(1, round((lines - filled) / BATCH_LINES))
+            span = max(1, (lines - filled) // parts)
+            wanted = min(1.15 * span * self._per_line, max(1.0, (filled + span) * self._per_line - executed))
+            first = [*(head if not batches else []), *[sequences.check(0)] * checked]
+            last = tail if parts == 1 else []
+            quotas.grow(wanted)
+            ahead = (filled + span) / lines if complete else 0.0
+            ops, leaves = self._batch(quotas, wanted, span, first, last, tick_bits, ahead)
+            batches.append(_paid(pack(ops, leaves, span, trips, self._random)))
+            count = sum(op.executed for block in batches[-1] for op in block.ops)
+            quotas.grow(count - wanted)
+            filled, executed = filled + sum(block.lines for block in batches[-1]), executed + count
+            if parts == 1:
+                break
+        quotas.close()
+        return batches
+
+    def _batch(
+        self, quotas: Quotas, wanted: float, lines: int, first: list[Op], last: list[Op], tick_bits: int, ahead: float
+    ) -> tuple[list[Op], list[Op]]:
+        """A batch's ops in order, and those that end its blocks."""
+        before = dict(quotas.placed)
+        first = [*first, *self._string_ops(quotas, rare_too=ahead == 1)]
+        sites = self._sites(quotas, ahead)
+        loose = self._calls(quotas) + [sequences.divide() for _ in range(round(quotas.owed("div")))]
+        varying = self._varying_branches(quotas, tick_bits)
+        tally(quotas.placed, first + last + loose + varying + [sequences.advance(site, self._data[site]) for site in sites])
+
+        directions = [self._taken() for _ in range(round(quotas.owed("branch")))]
+        jumps = max(0, round(quotas.owed("jump.direct")))
+        blocks = blocks_wanted(lines, wanted, sum(directions) + jumps)
+        by_branch = min(len(directions), max(blocks - jumps, min(blocks, sum(directions))))
+        directions = sorted(directions)[: len(directions) - by_branch]
+        leaves = [sequences.jump(leaves=True)] * (blocks - by_branch)
+        loose += [sequences.jump()] * max(0, jumps - len(leaves))
+        quotas.placed["jump.direct"] += max(jumps, len(leaves))
+        quotas.placed["branch"] += len(directions) + by_branch
+
+        accesses = self._accesses(quotas, sum(self._data[site].width for site in sites))
+        for family in ("mul", "float", "simd"):
+            loose += [sequences.operation(*self._draw(quotas, family)) for _ in range(self._owed(quotas, family))]
+        spent = sum(count - before.get(name, 0.0) for name, count in quotas.placed.items() if isinstance(name, str))
+        filler = [self._filler(quotas) for _ in range(round(wanted - spent))]
+
+        tests = self._tests(quotas, filler, by_branch, len(directions))
+        leaves += [sequences.steady_branches(tests.pop(), (True,), leaves=True) for _ in range(by_branch)]
+        self._random.shuffle(leaves)
+        self._random.shuffle(directions)
+        loose += [sequences.steady_branches(test, tuple(directions[n :: len(tests)])) for n, test in enumerate(tests)]
+        middle = self._interleave([self._operands.place(sites, accesses), varying], loose + filler)
+        return first + middle + last, leaves
+
+    def _owed(self, quotas: Quotas, family: str) -> int:
+        return round(quotas.owed(*_MEMBERS[family])) if self._members[family] else 0
+
+    def _draw(self, quotas: Quotas, *families: str) -> tuple[str, Form]:
+        members = [name for family in families for name in self._members[family]]
+        cluster = quotas.furthest_behind(members) if members else f"{families[0]}.plain"
+        quotas.placed[cluster] += 1
+        return cluster, self._random.choice(sequences.forms_of(cluster, vex=self._vex))
+
+    def _filler(self, quotas: Quotas) -> Op:
+        """Plain arithmetic takes up whatever room is left."""
+        if self._members["alu"] or self._members["move"]:
+            return sequences.operation(*self._draw(quotas, "alu", "move"))
+        quotas.placed["move.nop"] += 1
+        return sequences.operation("move.nop", CLUSTERS["move.nop"].forms[0])
+
+    def _accesses(self, quotas: Quotas, least: int) -> list[tuple[str, Form]]:
+        families = ("load", "store", "lock")
+        accesses = [self._draw(quotas, family) for family in families for _ in range(self._owed(quotas, family))]
+        return accesses + [self._draw(quotas, *families) for _ in range(least - len(accesses))]
+
+    def _sites(self, quotas: Quotas, ahead: float) -> list[int]:
+        """With `ahead` at 1, rings whose pace can be slowed later have no fewer sites than they are owed."""
+        sites = []
+        for position, index in enumerate(self._sited):
+            ring = self._data[index]
+            # Rare rings would all fall due in the last batch; this spreads them over the lap.
+            early = ring.segments > 1 and ahead > (position + 0.5) / len(self._sited)
+            owed = quotas.owed(index) / ring.width
+            count = max(0, math.ceil(owed - 1e-6) if early else round(owed))
+            quotas.placed[index] += count * ring.width
+            sites += [index] * count
+        return sites
+
+    def _calls(self, quotas: Quotas) -> list[Op]:
+        direct, indirect, jumps = (max(0, round(quotas.owed(name))) for name in ("call.direct", "call.indirect", "jump.indirect"))
+        stubs = min(direct, jumps)
+        calls = [sequences.call("through_stub")] * stubs + [sequences.call("direct")] * (direct - stubs)
+        return calls + [sequences.call("indirect")] * indirect + [sequences.indirect_jump()] * (jumps - stubs)
+
+    def _varying_branches(self, quotas: Quotas, tick_bits: int) -> list[Op]:
+        due: list[Varying] = []
+        for varying in self._varying:
+            count = max(0, round(quotas.owed(varying)))
+            quotas.placed[varying] += count
+            due += [varying] * count
+        self._random.shuffle(due)
+        skipped = sequences.operation("move.register", CLUSTERS["move.register"].forms[0])
+        if not self._members["move"]:
+            skipped = sequences.operation("alu.add", CLUSTERS["alu.add"].forms[0])
+        return [op for varying in due for op in self._conditions.branch(varying, skipped, tick_bits)]
+
+    def _string_ops(self, quotas: Quotas, *, rare_too: bool) -> list[Op]:
+        ops = []
+        buffer = string_offset(len(self._data))
+        repeats = self._target.body.repeats
+        for cluster in self._members["rep"]:
+            owed = quotas.owed(cluster)
+            for _ in range(int(max(0.0, owed))):
+                self._strings += 1
+                # Only many instructions can stand for a distribution; a few must each have its mean.
+                varied = self._shares[cluster] > 0.005
+                count = repeats.quantile(self._strings * _GOLDEN % 1) if varied else repeats.mean()
+                ops.append(sequences.string(cluster, round(count), buffer))
+            if rare_too and owed > 0 and (rest := owed % 1) > 2**-16:
+                bits = round(-math.log2(rest))
+                count = round(repeats.mean() * rest * 2**bits)
+                ops.append(sequences.string(cluster, count, buffer, (1 << bits) - 1))
+        return ops
+
+    def _tests(self, quotas: Quotas, filler: list[Op], leaving: int, staying: int) -> list[Op]:
+        """Takes from `filler` the logic operations that steady branches follow, and makes more where it has too few."""
+        least = leaving + math.ceil(staying / _BRANCHES_PER_TEST)
+        filler.sort(key=lambda op: (op.instructions[0].form.flags == "logic", op.instructions[0].cluster == "alu.compare"))
+        tests = []
+        while len(tests) < leaving + staying and filler and filler[-1].instructions[0].form.flags == "logic":
+            tests.append(filler.pop())
+        while len(tests) < least:
+            if filler:
+                quotas.placed[filler.pop().instructions[0].cluster] -= 1
+            quotas.placed["alu.compare"] += 1
+            tests.append(sequences.operation("alu.compare", CLUSTERS["alu.compare"].forms[0]))
+        return tests
+
+    def _interleave(self, ordered: list[list[Op]], loose: list[Op]) -> list[Op]:
+        draw = self._random.random
+        keyed = [(draw(), op) for op in loose]
+        for ops in ordered:
+            keyed += zip(sorted(draw() for _ in ops), ops, strict=True)
+        return [op for _, op in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def _with_paired_calls(mix: dict[str, float]) -> dict[str, float]:
+    calls = {name: mix.get(name, 0.0) for name in ("call.direct", "call.indirect")}
+    pairs = (sum(calls.values()) + mix.get("call.return", 0.0)) / 2
+    if not pairs:
+        return mix
+    indirect = calls["call.indirect"] / (sum(calls.values()) or 1.0)
+    return {**mix, "call.direct": pairs * (1 - indirect), "call.indirect": pairs * indirect, "call.return": pairs}
+
+
+def _paid(batch: Batch) -> Batch:
+    """Sets the cost in the batch's check, now that its instructions are known."""
+    executed = sum(op.executed for block in batch for op in block.ops)
+
+    def priced(op: Op) -> Op:
+        runs = op.instructions[0].runs
+        return sequences.repriced(op, sequences.check(executed / runs, runs)) if op.kind == "check" else op
+
+    return tuple(block._replace(ops=tuple(map(priced, block.ops))) for block in batch)

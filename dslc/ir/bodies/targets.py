@@ -1,0 +1,144 @@
+"""Pass 1: what each body's generated code must do in one `compute`, after tuning and the ISA level."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from dslc.ir.bodies.overhead import Cost, runtime_share
+from dslc.model.body import Body
+from dslc.model.demand import Use, body_demand, connections, uses
+from dslc.model.distributions import Constant
+from dslc.model.instructions import CLUSTERS, ISA_LEVELS, refine
+from dslc.model.measured import Correction, Tuning
+from dslc.model.service import Service
+from dslc.model.spec import Spec
+
+_LEAST_RUNS = 1e-4  # a request, for a body that the load never reaches: it must still be whole
+_LEAST_INSTRUCTIONS = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    """Counts are for one `compute` of the mean length."""
+
+    body: Body
+    uses: tuple[Use, ...]
+    scale: float  # tuning's factor on each `compute`'s instructions
+    runs: tuple[float, float]  # a request: when each wakeup brings one, and when it brings one from every connection
+    runtime: Cost
+    mix: dict[str, float]
+    code: dict[int, float]
+    data: dict[int, float]
+    connection_lines: float
+    shared: float
+    branch_misses: float | None  # None where the branch tables alone decide
+    stalls: float  # the logarithm of tuning's knob
+    warnings: tuple[str, ...]
+
+    @property
+    def instructions(self) -> float:
+        return sum(self.mix.values())
+
+    def less(self, cost: Cost) -> Target:
+        """What is left once something else has spent `cost`."""
+        spent = {"load": -cost.loads, "store": -cost.stores, "branch": -cost.branches}
+        left = max(self.instructions - cost.instructions, min(self.instructions, _LEAST_INSTRUCTIONS))
+        missed = None if self.branch_misses is None else max(0.0, self.branch_misses - cost.branch_misses)
+        return replace(self, mix=_reshape(self.mix, spent, left), branch_misses=missed)
+
+
+def find_targets(spec: Spec, service: Service, level: int | None) -> list[Target]:
+    """Steps that differ only in `instructions` share their code."""
+    alone, batched = uses(spec, service), uses(spec, service, wakeups=1 / connections(spec, service))
+    groups: list[tuple[Body, list[int]]] = []
+    for index, use in enumerate(alone):
+        shape = replace(use.body, instructions=Constant(0))
+        members = next((members for known, members in groups if known == shape), None)
+        if members is None:
+            groups.append((shape, members := []))
+        members.append(index)
+    tuning = service.tuning or Tuning()
+    return [
+        _target([alone[index] for index in members], [batched[index] for index in members], tuning, level)
+        for _, members in groups
+    ]
+
+
+def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | None) -> Target:
+    weights = [max(use.per_request, _LEAST_RUNS) for use in alone]
+    work = sum(weight * use.body.instructions.mean() for weight, use in zip(weights, alone, strict=True))
+    body = replace(alone[0].body, instructions=Constant(max(work / sum(weights), _LEAST_INSTRUCTIONS)))
+    runtime = sum((runtime_share(use) * (weight / sum(weights)) for weight, use in zip(weights, alone, strict=True)), Cost())
+    work_batched = sum(max(use.per_request, _LEAST_RUNS) * use.body.instructions.mean() for use in batched)
+    correction = tuning.wakeups if all(use.place == "wakeup" for use in alone) else tuning.work
+    demand = body_demand(body)
+    count = body.instructions.mean()
+    shares, warnings = _within_level(body, level)
+    added = {
+        "load": demand.loads * (correction.loads - 1),
+        "store": demand.stores * (correction.stores - 1),
+        "branch": demand.branches * (correction.branches - 1),
+    }
+    tables_decide = body.branches.mispredicted is None and correction.mispredicted == Correction().mispredicted
+    accesses = sum(demand.data.values()) / (1 - body.per_connection) if body.per_connection < 1 else demand.loads + demand.stores
+    return Target(
+        body=body,
+        uses=tuple(alone),
+        scale=correction.instructions,
+        runs=(sum(weights), max(work_batched / count, _LEAST_RUNS)),
+        runtime=runtime,
+        mix=_reshape({name: share * count for name, share in shares.items()}, added, count * correction.instructions),
+        code=_corrected(demand.code, correction.code),
+        data=_corrected(demand.data, correction.data),
+        connection_lines=accesses * body.per_connection,
+        shared=accesses * body.shared,
+        branch_misses=None if tables_decide else demand.branch_misses * correction.mispredicted,
+        stalls=math.log2(tuning.stalls),
+        warnings=warnings,
+    ).less(runtime)
+
+
+def _within_level(body: Body, level: int | None) -> tuple[dict[str, float], tuple[str, ...]]:
+    mix: dict[str, float] = {}
+    warnings = []
+    for name, share in refine(body.mix).items():
+        cluster = CLUSTERS[name]
+        if level is not None and cluster.level > level:
+            warnings.append(f"{ISA_LEVELS[level]} has no `{name}`, so `{cluster.fallback}` replaces its {share:.2%}")
+            name = cluster.fallback
+        mix[name] = mix.get(name, 0.0) + share
+    return mix, tuple(warnings)
+
+
+def _reshape(mix: dict[str, float], added: dict[str, float], total: float) -> dict[str, float]:
+    """Adds to some classes, and lets plain arithmetic take up the difference to `total`."""
+    shaped = dict(mix)
+
+    def resize(families: tuple[str, ...], change: float) -> None:
+        members = [name for name in shaped if CLUSTERS[name].family in families]
+        held = sum(shaped[name] for name in members)
+        for name in members:
+            shaped[name] *= max(0.1, 1 + change / held)
+
+    for family, change in added.items():
+        resize((family,), change)
+    resize(("alu", "move"), total - sum(shaped.values()))
+    factor = total / sum(shaped.values())
+    return {name: count * factor for name, count in shaped.items()}
+
+
+def _corrected(working_sets: dict[int, float], factors: dict[int, float]) -> dict[int, float]:
+    """Scales the misses at each size. A larger cache never misses more, and the smallest set takes up the rest."""
+    if not factors:
+        return dict(working_sets)
+    sizes = sorted(working_sets, reverse=True)
+    corrected = {}
+    asked = granted = 0.0
+    for size in sizes[:-1]:
+        asked += working_sets[size]
+        cache = min(factors, key=lambda cache: abs(math.log2(2 * cache / size)))
+        corrected[size] = max(0.0, asked * factors[cache] - granted)
+        granted += corrected[size]
+    corrected[sizes[-1]] = max(0.0, sum(working_sets.values()) - granted)
+    return corrected

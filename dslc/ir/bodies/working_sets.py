@@ -1,0 +1,73 @@
+"""How many lines each ring needs, so that its reuse distance falls in its working set.
+
+Between two visits to a ring's line, the process touches that ring once and part of every other
+ring. So a ring is smaller than its working set, by an amount that depends on all the others.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from dslc.model.body import LINE
+
+# Where between S/2 and S a reuse distance is put: far enough from both for a cache of limited ways.
+AIM = 0.7
+
+
+@dataclass
+class Stream:
+    """Lines that are visited in a cycle."""
+
+    rates: tuple[float, ...]  # visits a request, under each of the loads that it must suit
+    working_set: int = 0  # zero where `lines` is given, and not to be solved
+    lines: float = 1.0
+    copies: int = 1  # threads or connections that each have one
+    per_run: float = 0.0  # visits that one owner of a copy makes in a row
+
+    def footprint(self, load: int, requests: float) -> float:
+        """The distinct lines that it touches over so many requests."""
+        copies = min(self.copies, max(1.0, requests))
+        return min(self.lines * copies, self.rates[load] * requests)
+
+    def period(self, load: int) -> float:
+        """Requests between two visits to one line."""
+        return self.lines * (self.copies if self.lines >= self.per_run else 1) / self.rates[load]
+
+
+def reuse_distance(stream: Stream, streams: list[Stream]) -> float:
+    """In lines; the geometric mean over the loads."""
+    distances = [
+        sum(other.footprint(load, stream.period(load)) for other in streams)
+        for load, rate in enumerate(stream.rates)
+        if rate > 0
+    ]
+    return math.prod(distances) ** (1 / len(distances)) if distances else math.inf
+
+
+def solve(streams: list[Stream]) -> None:
+    """Sets `lines` of each stream that has a working set."""
+    unknown = sorted((stream for stream in streams if stream.working_set), key=lambda stream: stream.working_set)
+    for stream in unknown:
+        stream.lines = AIM * stream.working_set / LINE
+    for sweep in range(8):
+        for stream in unknown:
+            before, wanted = stream.lines, AIM * stream.working_set / LINE
+            low, high = 1.0, max(1.0, wanted)
+            for _ in range(12):
+                stream.lines = math.sqrt(low * high)
+                low, high = (stream.lines, high) if reuse_distance(stream, streams) < wanted else (low, stream.lines)
+            # Rings of one working set trade lines with each other, and would swing without damping.
+            stream.lines = math.sqrt(stream.lines * before) if 0 < sweep < 7 else stream.lines
+    for stream in unknown:
+        if not any(stream.rates):
+            stream.lines = 1.0
+
+
+def deduct(working_sets: dict[int, float], distance: float, visits: float) -> None:
+    """Takes out visits that something else already makes at a reuse distance, given in lines."""
+    for size in sorted(working_sets, reverse=True):
+        if size / 2 < distance * LINE:
+            taken = min(visits, working_sets[size])
+            working_sets[size] -= taken
+            visits -= taken
