@@ -16,9 +16,7 @@ from dslc.model.spec import Spec
 SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A .svc file.", show_default=False)]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="PATH=VALUE", help="Override a param, or a field such as cache.loop.count."
-    ),
+    typer.Option("--set", metavar="PATH=VALUE", help="Override a param, or a field such as cache.loop.count."),
 ]
 SeedOption = Annotated[
     int | None,

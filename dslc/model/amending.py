@@ -7,17 +7,17 @@ from dslc.model.drafts import LATER, Draft, unknown
 from dslc.model.schema import shape_of
 from dslc.model.scope import Bound, Scope
 from dslc.syntax import tree
-from dslc.syntax.diagnostics import Fault, Report, SpecError, suggest
-from dslc.syntax.parser import parse
+from dslc.syntax.diagnostics import Fault, suggest
+from dslc.syntax.parser import parse_value
 from dslc.syntax.source import Source, Span
+
+SET = "--set"  # stands for the file in the places of values from the command line
 
 
 def find(root: Draft, tops: dict[str, Draft], path: str, span: Span) -> Draft:
     """The block at `path`. `tops` holds the top-level blocks by name, which may have dots of its own."""
     parts = path.split(".")
-    length = next(
-        (length for length in range(min(len(parts), 40), 0, -1) if ".".join(parts[:length]) in tops), 0
-    )
+    length = next((length for length in range(min(len(parts), 40), 0, -1) if ".".join(parts[:length]) in tops), 0)
     draft = tops[".".join(parts[:length])] if length else root
     for part in parts[length:]:
         draft = _inside(draft, part, span)
@@ -40,9 +40,7 @@ def _inside(draft: Draft, part: str, span: Span) -> Draft:
         draft.blocks.append(Draft(shape_of(singles[part]), span))
         return draft.blocks[-1]
     known = [*(block.label for block in (*draft.named(), *draft.blocks)), *singles]
-    hint = (
-        f"`{part}` is a field; set it in the braces" if part in draft.shape.settings else suggest(part, known)
-    )
+    hint = f"`{part}` is a field; set it in the braces" if part in draft.shape.settings else suggest(part, known)
     raise Fault("unknown-name", span, f"{draft.title} has no block `{part}`", hint or "it holds no blocks")
 
 
@@ -69,7 +67,7 @@ class Assignment:
     """One `--set PATH=VALUE`."""
 
     def __init__(self, text: str, scope: Scope) -> None:
-        self.source = Source("--set", text)
+        self.source = Source(SET, text)
         self.scope = scope
         path, equals, self.text = (part.strip() for part in text.partition("="))
         self.path = path
@@ -82,16 +80,8 @@ class Assignment:
         """A shell takes the quotes off, so a string may come without them."""
         if is_text and not self.text.startswith('"') and not self.scope.find(self.text):
             return Bound(tree.String(self.text, span=self.span), self.scope)
-        report = Report()
-        try:
-            items = parse(self.source, report).items
-            report.stop_if_failed()
-        except SpecError as error:
-            first = error.diagnostics[0]
-            raise Fault(first.code, first.span, first.cause, first.hint) from None
-        if len(items) != 1 or not isinstance(items[0], tree.Setting):
-            raise Fault("syntax", self.span, "this is not one PATH=VALUE", "give each its own `--set`")
-        return Bound(items[0].value, self.scope)
+        start = self.source.text.index("=") + 1
+        return Bound(parse_value(self.source, start), self.scope)
 
     def set_parameter(self, parameters: dict[str, Bound], name: str) -> None:
         parameters[name] = self.value(is_text=isinstance(parameters[name].node, tree.String))

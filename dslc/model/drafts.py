@@ -15,7 +15,13 @@ from dslc.syntax.source import Span
 
 MAX_EXPANSION = 1_000_000  # statements and rows, once templates are copied and params filled in
 LATER = ("call", "send", "parallel", "replicas")
-DIRECTIVES = ("svc", "import", "param", "template", "amend")
+DIRECTIVES = {
+    "svc": "`svc 1`: the format version, which comes first.",
+    "import": '`import "PATH"`: another file, relative to this one; `std/` is the standard library.',
+    "param": "`param NAME = VALUE`: a named value, which `--set NAME=VALUE` overrides.",
+    "template": "`template NAME { }`: a service with params of its own, which `from = NAME(...)` copies.",
+    "amend": "`amend PATH { }`: replaces the named fields of a block that is declared elsewhere.",
+}
 
 
 @dataclass(eq=False)
@@ -90,9 +96,7 @@ class Drafter:
         if keyword not in parent.blocks:
             if keyword in parent.settings:
                 example = inline(block.argument or block.braces or tree.Name("..."))
-                raise Fault(
-                    "syntax", head(block), f"`{keyword}` is a field", f"write `{keyword} = {example}`"
-                )
+                raise Fault("syntax", head(block), f"`{keyword}` is a field", f"write `{keyword} = {example}`")
             raise unknown(parent, block.keyword)
         shape = shape_of(parent.blocks[keyword][1])
         if shape.argument and block.argument is None:
@@ -102,7 +106,7 @@ class Drafter:
             example = next(iter(shape.settings), "")
             hint = f"write `{keyword} {{ {f'{example} = ...' if example else '...'} }}`"
             raise Fault("syntax", block.argument.span, f"`{keyword}` takes no argument", hint)
-        return Draft(shape, head(block), block.argument and Bound(block.argument, scope))
+        return Draft(shape, head(block), Bound(block.argument, scope) if block.argument else None)
 
     def _add(self, draft: Draft, item: tree.Item, scope: Scope) -> None:
         match item:
@@ -123,12 +127,8 @@ class Drafter:
                 raise Fault("misplaced", item.keyword.span, f"a `param` cannot stand in {draft.title}", hint)
             case tree.Parameter():
                 words = f"{item.keyword.text}_{item.name.text}"
-                hint = suggest(
-                    item.keyword.text, ["param"], suggest(words, draft.shape.settings, "use one word")
-                )
-                raise Fault(
-                    "syntax", item.keyword.span.to(item.name.span), "two words stand before `=`", hint
-                )
+                hint = suggest(item.keyword.text, ["param"], suggest(words, draft.shape.settings, "use one word"))
+                raise Fault("syntax", item.keyword.span.to(item.name.span), "two words stand before `=`", hint)
             case tree.Row():
                 hint = f"write `{inline(item.key)} = {inline(item.value)}`"
                 raise Fault("syntax", item.span, "only the rows of a table take a `:`", hint)
@@ -142,15 +142,9 @@ def unknown(parent: Shape, name: tree.Name) -> Fault:
     if word in LATER:
         cause = f"`{word}` is not in this release of dslc"
         if word == "replicas":
-            return Fault(
-                "unsupported", name.span, cause, "a service runs once; raise `count` in its `threads`"
-            )
-        return Fault(
-            "unsupported", name.span, cause, "services cannot call each other; `sleep` can model the wait"
-        )
-    homes = dict.fromkeys(
-        shape.title for shape in all_shapes() if word in shape.settings or word in shape.blocks
-    )
+            return Fault("unsupported", name.span, cause, "a service runs once; raise `count` in its `threads`")
+        return Fault("unsupported", name.span, cause, "services cannot call each other; `sleep` can model the wait")
+    homes = dict.fromkeys(shape.title for shape in all_shapes() if word in shape.settings or word in shape.blocks)
     if homes or word in DIRECTIVES:
         hint = f"it belongs in {', '.join(list(homes)[:4]) or 'the top level'}"
         return Fault("misplaced", name.span, f"`{word}` cannot stand in {parent.title}", hint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dslc.model.amending import Assignment, amend, find
+from dslc.model.amending import SET, Assignment, amend, find
 from dslc.model.drafts import Draft, Drafter, head
 from dslc.model.schema import shape_of
 from dslc.model.scope import Bound, Scope
@@ -14,11 +14,11 @@ from dslc.model.spec import Spec
 from dslc.model.values import checked_name, flat_name
 from dslc.syntax import tree
 from dslc.syntax.diagnostics import Fault, Report, suggest
-from dslc.syntax.source import Span
+from dslc.syntax.source import Source, Span
 
 
 @dataclass(frozen=True)
-class _Template:
+class Template:
     prefix: str
     span: Span
     parameters: dict[str, tree.Value]
@@ -33,7 +33,7 @@ class Expansion:
         self.declared: dict[str, Span] = {}  # every top-level name, as the model spells it
         self.tops: dict[str, Draft] = {}
         self.drafter = Drafter(report)
-        self._templates: dict[str, _Template] = {}
+        self.templates: dict[str, Template] = {}
 
     def run(self, statements: list[tuple[str, tree.Item]], sets: Sequence[str]) -> None:
         """Declarations may come in any order; amendments apply in theirs, and `--set` last."""
@@ -51,6 +51,15 @@ class Expansion:
                 elif not self.root.damaged:
                     assignment.apply(self.root, self.tops)
 
+    def warn_of_unused_parameters(self, source: Source) -> None:
+        """Those that `--set` gave, and those of `source` unless it is a library, without services."""
+        has_services = any(top.shape.cls is Service for top in self.tops.values())
+        for name, value in self.parameters.items():
+            is_set = value.node.span.source.name == SET
+            span = value.node.span if is_set else self.declared[flat_name(name)]
+            if not value.used and (is_set or (has_services and span.source is source)):
+                self.report.warn("no-effect", span, f"nothing uses the param `{name}`", "use it, or remove it")
+
     def _statement(self, item: tree.Item, scope: Scope) -> None:
         if isinstance(item, tree.Parameter) and item.keyword.text == "param":
             self.parameters[self._declare(item.name, scope)] = Bound(item.value, scope)
@@ -66,9 +75,7 @@ class Expansion:
         elif item.keyword.text == "param":
             raise Fault("syntax", head(item), "a `param` needs a value", "write `param NAME = VALUE`")
         elif item.keyword.text == "svc":
-            raise Fault(
-                "version", head(item), "the version must be the first statement", "give it once, at the top"
-            )
+            raise Fault("version", head(item), "the version must be the first statement", "give it once, at the top")
         else:
             self._block(item, scope)
 
@@ -112,16 +119,14 @@ class Expansion:
     def _template(self, block: tree.Block, scope: Scope) -> None:
         if block.argument is None:
             raise Fault("missing", head(block), "`template` needs its name", "write `template NAME { ... }`")
-        template = _Template(scope.prefix, head(block), {}, [])
-        self._templates[self._declare(block.argument, scope)] = template
+        template = Template(scope.prefix, head(block), {}, [])
+        self.templates[self._declare(block.argument, scope)] = template
         for item in block.items:
             with self.report.catch():
                 if not (isinstance(item, tree.Parameter) and item.keyword.text == "param"):
                     template.items.append(item)
                 elif checked_name(item.name) in template.parameters:
-                    raise Fault(
-                        "duplicate", item.name.span, f"`{item.name.text}` is declared twice", "remove one"
-                    )
+                    raise Fault("duplicate", item.name.span, f"`{item.name.text}` is declared twice", "remove one")
                 else:
                     template.parameters[item.name.text] = item.value
         # Its keywords and fields are checked even if nothing copies it.
@@ -131,29 +136,23 @@ class Expansion:
     def _copy(self, draft: Draft, origin: tree.Value, scope: Scope, copying: tuple[str, ...]) -> None:
         called = origin.function if isinstance(origin, tree.Call) else origin
         if not isinstance(called, tree.Name):
-            raise Fault(
-                "wrong-type", origin.span, "expected a template", "write `from = NAME(param = value)`"
-            )
+            raise Fault("wrong-type", origin.span, "expected a template", "write `from = NAME(param = value)`")
         name = scope.prefix + called.text
-        if name not in self._templates:
-            hint = suggest(name, self._templates) or 'declare it, or `import "std/templates.svc"`'
+        if name not in self.templates:
+            hint = suggest(name, self.templates) or 'declare it, or `import "std/templates.svc"`'
             raise Fault("unknown-name", called.span, f"there is no template `{called.text}`", hint)
         if name in copying or len(copying) > 32:
             cause = f"template `{name}` is made from itself, or through more than 32 others"
             raise Fault("cycle", called.span, cause, "remove one `from`")
-        template = self._templates[name]
+        template = self.templates[name]
         inner = Scope(self.parameters, template.prefix)
         for argument in origin.arguments if isinstance(origin, tree.Call) else ():
             if not isinstance(argument, tree.Setting):
-                raise Fault(
-                    "bad-arguments", argument.span, "this argument has no name", "write `param = value`"
-                )
+                raise Fault("bad-arguments", argument.span, "this argument has no name", "write `param = value`")
             key = argument.name.text
             if key not in template.parameters:
                 hint = suggest(key, template.parameters) or "it has none"
-                raise Fault(
-                    "unknown-name", argument.name.span, f"template `{name}` has no param `{key}`", hint
-                )
+                raise Fault("unknown-name", argument.name.span, f"template `{name}` has no param `{key}`", hint)
             if key in inner.own:
                 raise Fault("duplicate", argument.name.span, f"`{key}` is given twice", "remove one")
             inner.own[key] = Bound(argument.value, scope)
@@ -167,7 +166,7 @@ class Expansion:
         if not isinstance(block.argument, tree.Name):
             raise Fault("missing", head(block), "`amend` needs a path", "write `amend cache.loop { ... }`")
         path = scope.prefix + block.argument.text
-        if path in self.parameters or path in self._templates:
+        if path in self.parameters or path in self.templates:
             hint = "amend the blocks that use it; `--set` changes a param"
             raise Fault("unknown-name", block.argument.span, f"`{path}` is a param or a template", hint)
         try:

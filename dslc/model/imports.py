@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from dslc.errors import DslcError
 from dslc.model.drafts import head
 from dslc.model.spec import FORMAT_VERSION
 from dslc.model.values import checked_name
 from dslc.syntax import tree
-from dslc.syntax.diagnostics import Fault, Report, suggest
+from dslc.syntax.diagnostics import Diagnostic, Fault, Report, suggest
 from dslc.syntax.parser import parse
 from dslc.syntax.source import Source, Span, decode_text
 
 MAX_FILE_SIZE = 4 * 2**20  # of a spec with all its imports
 MAX_IMPORTS = 256
 MAX_IMPORT_DEPTH = 32
+ELF_MAGIC = b"\x7fELF"
 STANDARD_LIBRARY = Path(__file__).parents[1] / "stdlib"
 
 
+def read_spec_stream(stream: BinaryIO, name: str) -> bytes:
+    """Reads only as far as the limit on a spec's size."""
+    data = stream.read(MAX_FILE_SIZE + 1)
+    if data.startswith(ELF_MAGIC):
+        raise DslcError(f"{name} is an executable, not a spec", "`dslc show` reads the spec inside a clone.")
+    if len(data) > MAX_FILE_SIZE:
+        raise DslcError(f"{name} is larger than {MAX_FILE_SIZE >> 20}MiB, the limit for a spec", "Split it.")
+    if "\0" in decode_text(data[:4096]):
+        raise DslcError(f"{name} is not a text file", "A spec is plain text that starts with `svc 1`.")
+    return data
+
+
 def read_spec_bytes(path: Path) -> bytes:
-    """A file's bytes, read only as far as the limit on its size."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise DslcError(
-            f"cannot read {path}: {reason.lower()}", "Name a .svc file that you may read."
-        ) from None
-    if data.startswith(b"\x7fELF"):
-        raise DslcError(f"{path} is an executable, not a spec", "`dslc show` reads the spec inside a clone.")
-    if len(data) > MAX_FILE_SIZE:
-        raise DslcError(f"{path} is larger than {MAX_FILE_SIZE >> 20}MiB, the limit for a spec", "Split it.")
-    return data
+            return read_spec_stream(file, str(path))
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise DslcError(f"cannot read {path}: {reason}", "Name a .svc file that you may read.") from None
 
 
 def read_source(path: Path) -> Source:
@@ -55,9 +62,7 @@ def check_version(file: tree.Braces, report: Report) -> list[tree.Item]:
     number = version.digits if isinstance(version, tree.Number) and not version.unit else ""
     if number and float(number) > FORMAT_VERSION:
         cause = f"this file is in format {number}, and this dslc reads only format {FORMAT_VERSION}"
-        newer = Report()
-        newer.error("version", head(first), cause, "upgrade dslc")
-        newer.stop_if_failed()
+        report.stop_with_only(Diagnostic("version", head(first), cause, "upgrade dslc"))
     if number != str(FORMAT_VERSION) or first.braces or first.keyword.text != "svc":
         report.error("version", head(first), "this is not a format version", wanted)
     return items[1:]
@@ -69,6 +74,7 @@ class Importer:
 
     report: Report
     statements: list[tuple[str, tree.Item]] = field(default_factory=list)  # with their prefixes
+    imports: list[tree.Block] = field(default_factory=list)
     complete: bool = True
     _seen: set[tuple[str, str]] = field(default_factory=set)
     _open: dict[str, str] = field(default_factory=dict)  # real path to name, outermost first
@@ -85,6 +91,7 @@ class Importer:
         own = []
         for item in check_version(parse(source, self.report), self.report):
             if isinstance(item, tree.Block) and item.keyword.text == "import":
+                self.imports.append(item)
                 try:
                     self._import(item, path, prefix)
                 except Fault as fault:
@@ -137,9 +144,7 @@ def locate(block: tree.Block, importer: Path | None) -> Path:
     ).parent / name
     if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it never raises)
         folder = name.removesuffix(path.name)
-        beside = (
-            [folder + file.name for file in path.parent.glob("*.svc")] if os.path.isdir(path.parent) else []
-        )
+        beside = [folder + file for file in glob.glob("*.svc", root_dir=path.parent)]  # noqa: PTH207
         hint = suggest(name, beside, "the path is relative to the importing file")
         raise Fault("import", span, f"there is no file {path}", hint)
     return path

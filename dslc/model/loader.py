@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dslc.model.checks import check_spec
+from dslc.model.checks.findings import Findings
 from dslc.model.expansion import Expansion
 from dslc.model.imports import Importer, read_source
 from dslc.model.resolving import Resolver
@@ -13,7 +16,7 @@ from dslc.model.spec import Spec
 from dslc.syntax.diagnostics import Diagnostic, Report, SpecError
 from dslc.syntax.source import Source, Span
 
-__all__ = ["Loaded", "SpecError", "load_source", "load_spec", "parse_spec"]
+__all__ = ["Analysis", "Loaded", "SpecError", "load_spec", "parse_spec"]
 
 
 @dataclass(frozen=True)
@@ -24,22 +27,35 @@ class Loaded:
 
 def load_spec(path: Path | str, sets: Sequence[str] = ()) -> Loaded:
     """Reads a file. `sets` are `PATH=VALUE` strings. Raises `SpecError` with every error that it finds."""
-    return load_source(read_source(Path(path)), Path(path), sets)
+    return Analysis(read_source(Path(path)), Path(path), sets).loaded()
 
 
 def parse_spec(text: str, sets: Sequence[str] = (), path: Path | None = None) -> Loaded:
     """Reads text as if it were the file `path`; without one, imports are relative to the current folder."""
-    return load_source(Source(str(path or "<spec>"), text), path, sets)
+    return Analysis(Source(str(path or "<spec>"), text), path, sets).loaded()
 
 
-def load_source(source: Source, path: Path | None, sets: Sequence[str] = ()) -> Loaded:
-    report = Report()
-    importer = Importer(report)
-    importer.add(source, path)
-    expansion = Expansion(Span(source, 0, 0), report)
-    expansion.root.damaged = not importer.complete
-    expansion.run(importer.statements, sets)
-    resolver = Resolver(expansion.root, report)
-    spec = Spec(**resolver.sound_blocks())
-    report.stop_if_failed()
-    return Loaded(spec, report.diagnostics)
+class Analysis:
+    """One run of the front end. What each stage learned stays, for editors, even if the spec has errors."""
+
+    def __init__(self, source: Source, path: Path | None, sets: Sequence[str] = ()) -> None:
+        self.source = source
+        self.path = path
+        self.report = Report()
+        self.importer = Importer(self.report)
+        self.expansion = Expansion(Span(source, 0, 0), self.report)
+        self.resolver = Resolver(self.expansion.root, self.report)
+        self._spec = Spec()
+        # A stage that cannot go on raises, and `report` has the reason.
+        with suppress(SpecError):
+            self.importer.add(source, path)
+            self.expansion.root.damaged = not self.importer.complete
+            self.expansion.run(self.importer.statements, sets)
+            self._spec = Spec(**self.resolver.sound_blocks())
+            check_spec(self._spec, Findings(self.report, self.resolver.drafts))
+            if not self.report.errors:
+                self.expansion.warn_of_unused_parameters(source)
+
+    def loaded(self) -> Loaded:
+        self.report.stop_if_failed()
+        return Loaded(self._spec, self.report.diagnostics)

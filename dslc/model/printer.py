@@ -21,9 +21,7 @@ _STEPS = [shape_of(cls) for cls in (*STEP_CLASSES, Case)]
 LAYOUT = Layout(
     steps=frozenset(shape.keyword for shape in _STEPS) | {"call", "send", "parallel"},
     one_liners=frozenset(
-        shape.keyword
-        for shape in _STEPS
-        if not shape.blocks or shape.overrides or shape.cls in (Case, Repeat)
+        shape.keyword for shape in _STEPS if not shape.blocks or shape.overrides or shape.cls in (Case, Repeat)
     )
     | {"call", "send", "import"},
 )
@@ -39,7 +37,7 @@ def print_spec(spec: Spec, comments: Mapping[str, str] | None = None) -> str:
 
 def block_node(block: Any, path: str = "", comments: Mapping[str, str] | None = None) -> tree.Block:
     shape = shape_of(type(block))
-    argument = shape.argument and value_node(getattr(block, shape.argument.name), shape.argument.kind)
+    argument = value_node(getattr(block, shape.argument.name), shape.argument.kind) if shape.argument else None
     items = tuple(_statements(block, path, comments or {}))
     bare = not items and argument is not None and shape.cls in STEP_CLASSES and not shape.has_steps
     return tree.Block(tree.Name(shape.keyword), argument, None if bare else tree.Braces(items))
@@ -94,9 +92,7 @@ def in_order(table: Mapping[Any, float], key: fields.Kind) -> dict[Any, float]:
 def _table(table: Mapping[Any, float], kind: fields.Table) -> tree.Braces:
     values = as_written(list(table.values())) if kind.weights else table.values()
     rows = zip(table, values, strict=True)
-    return tree.Braces(
-        tuple(tree.Row(value_node(key, kind.key), value_node(it, kind.value)) for key, it in rows)
-    )
+    return tree.Braces(tuple(tree.Row(value_node(key, kind.key), value_node(it, kind.value)) for key, it in rows))
 
 
 def scale_of(of: fields.Quantity) -> fields.Quantity:

@@ -41,9 +41,7 @@ class Resolver:
     def _block(self, draft: Draft) -> Any:
         """The block, or None if anything in it is wrong."""
         shape, before = draft.shape, self.report.errors
-        values = {
-            name: self._value(value, shape.settings[name]) for name, (_, value) in draft.settings.items()
-        }
+        values = {name: self._value(value, shape.settings[name]) for name, (_, value) in draft.settings.items()}
         if shape.argument and draft.argument:
             values[shape.argument.name] = flat_name(draft.name) or self._value(draft.argument, shape.argument)
         for field in shape.fields:
@@ -79,9 +77,7 @@ class Resolver:
             pass
         return None
 
-    def _attributes(
-        self, draft: Draft, values: dict[str, Any], nested: list[tuple[Draft, Any]]
-    ) -> dict[str, Any]:
+    def _attributes(self, draft: Draft, values: dict[str, Any], nested: list[tuple[Draft, Any]]) -> dict[str, Any]:
         shape = draft.shape
         lists: dict[str, list[Any]] = {}
         for inner, block in nested:
@@ -89,9 +85,7 @@ class Resolver:
             if field.role != "child":
                 lists.setdefault(field.name, []).append(block)
             elif field.name in values:
-                self.report.error(
-                    "duplicate", inner.span, f"{draft.title} has {inner.title} twice", "merge the two"
-                )
+                self.report.error("duplicate", inner.span, f"{draft.title} has {inner.title} twice", "merge the two")
             else:
                 values[field.name] = block
         values |= {name: tuple(blocks) for name, blocks in lists.items()}

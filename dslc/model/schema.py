@@ -55,9 +55,7 @@ class Shape:
     @property
     def is_named(self) -> bool:
         """Whether its argument is a name that no sibling may have."""
-        return (
-            self.argument is not None and self.argument.name == "name" and self.argument.kind == fields.Name()
-        )
+        return self.argument is not None and self.argument.name == "name" and self.argument.kind == fields.Name()
 
     @property
     def is_labelled(self) -> bool:
@@ -74,8 +72,12 @@ class Shape:
         return f"`{self.keyword}`" if self.keyword else "the top level"
 
 
-@functools.cache
 def shape_of(cls: type) -> Shape:
+    return _read_shape(cls)
+
+
+@functools.cache
+def _read_shape(cls: type) -> Shape:
     own = []
     for attribute in dataclasses.fields(cls):
         declared = attribute.metadata[DECLARATION]
@@ -92,10 +94,7 @@ def shape_of(cls: type) -> Shape:
         argument=next((field for field in own if field.role == "argument"), None),
         settings={field.name: field for field in usable if field.role == "setting"},
         blocks={
-            KEYWORDS[block]: (field, block)
-            for field in usable
-            if field.role != "overrides"
-            for block in field.blocks
+            KEYWORDS[block]: (field, block) for field in usable if field.role != "overrides" for block in field.blocks
         },
         overrides=overrides,
     )
@@ -121,9 +120,7 @@ def entries(block: Any) -> Iterator[tuple[Field, Any]]:
     for field in shape_of(type(block)).fields:
         value = getattr(block, field.name)
         if field.role == "overrides":
-            yield from (
-                (each, value[each.name]) for each in shape_of(field.blocks[0]).fields if each.name in value
-            )
+            yield from ((each, value[each.name]) for each in shape_of(field.blocks[0]).fields if each.name in value)
         else:
             yield field, value
 

@@ -86,17 +86,11 @@ class Bound:
                 return _operate(left, node, right)
             case tree.Name():
                 if (found := self.scope.find(node.text)) is None:
-                    hint = suggest(
-                        node.text, self.scope.names(), f"write a {wanted}, or `param {node.text} = ...`"
-                    )
+                    hint = suggest(node.text, self.scope.names(), f"write a {wanted}, or `param {node.text} = ...`")
                     raise Fault("unknown-name", node.span, f"there is no param `{node.text}`", hint)
                 found.used = True
                 return found.amount(wanted, depth)
-        hint = (
-            "remove the quotes"
-            if isinstance(node, tree.String)
-            else "a table or distribution cannot stand here"
-        )
+        hint = "remove the quotes" if isinstance(node, tree.String) else "a table or distribution cannot stand here"
         raise Fault("wrong-type", node.span, f"expected a single {wanted}", hint)
 
 
@@ -110,9 +104,7 @@ def _literal(node: tree.Number, wanted: str) -> Amount:
     if len(mantissa) > 400 or len(exponent) > 4 or abs(int(exponent or 0)) > 400:
         raise Fault("out-of-range", node.span, "this number has too many digits", "write a smaller one")
     if node.unit not in UNITS:
-        raise Fault(
-            "wrong-unit", node.span, f"`{node.unit}` is not a unit", respell(node.digits, node.unit, wanted)
-        )
+        raise Fault("wrong-unit", node.span, f"`{node.unit}` is not a unit", respell(node.digits, node.unit, wanted))
     dimension, scale = UNITS[node.unit]
     return Amount(Fraction(Decimal(node.digits)) * scale, dimension)
 
@@ -121,9 +113,7 @@ def _operate(left: Amount, node: tree.Operation, right: Amount) -> Amount:
     dimension = _dimension(left.dimension, node.operator, right.dimension)
     if dimension is None:
         cause = f"a {left.dimension} {node.operator} a {right.dimension} has no meaning"
-        raise Fault(
-            "wrong-unit", node.span, cause, "add like to like, and scale by a plain number or a share"
-        )
+        raise Fault("wrong-unit", node.span, cause, "add like to like, and scale by a plain number or a share")
     if node.operator == "/":
         if not right.value:
             raise Fault("out-of-range", node.span, "this divides by zero", f"`{inline(node.right)}` is 0")
@@ -143,6 +133,6 @@ def _dimension(left: str, operator: str, right: str) -> str | None:
     if operator == "/":
         return "number" if left == right else left if right in _FACTORS else None
     if left in _FACTORS and right in _FACTORS:
-        # `1000 * 50%` may be meant as either; it stays a share, which a count's field accepts from arithmetic.
+        # `1000 * 50%` stays a share, which a count's field accepts from arithmetic.
         return "share" if "share" in (left, right) else "number"
     return left if right in _FACTORS else right if left in _FACTORS else None

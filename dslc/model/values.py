@@ -10,7 +10,7 @@ from typing import Any
 from dslc.model import distributions, fields
 from dslc.model.printer import in_order, scale_of
 from dslc.model.schema import shape_of
-from dslc.model.scope import Bound
+from dslc.model.scope import Bound, Scope
 from dslc.model.spec import Spec
 from dslc.model.units import WHOLE, format_exact, units_of
 from dslc.model.weights import ROUNDING, normalised
@@ -18,7 +18,8 @@ from dslc.syntax import tree
 from dslc.syntax.diagnostics import Fault, Report, listed, suggest
 from dslc.syntax.layout import inline
 from dslc.syntax.mistakes import number_hint
-from dslc.syntax.source import Span
+from dslc.syntax.parser import parse_value
+from dslc.syntax.source import Source, Span
 
 MAX_ROWS = 4096
 MAX_TEXT = 1024
@@ -113,9 +114,7 @@ class Reader:
             case fields.Table():
                 return self._table(written.followed(), kind)
         sides = sorted((kind.first, kind.second), key=lambda side: not isinstance(side, fields.Word))
-        is_word = self._is_choice(written, sides[0]) or isinstance(
-            written.followed().node, tree.Name | tree.String
-        )
+        is_word = self._is_choice(written, sides[0]) or isinstance(written.followed().node, tree.Name | tree.String)
         return self.read(written, sides[0] if is_word else sides[1])
 
     def _quantity(self, written: Bound, kind: fields.Quantity) -> float:
@@ -192,20 +191,14 @@ class Reader:
                 if isinstance(row, tree.Row):
                     key = self.read(written.inner(row.key), kind.key)
                     if key in table:
-                        raise Fault(
-                            "duplicate", row.key.span, "the table has this row twice", "merge the two"
-                        )
+                        raise Fault("duplicate", row.key.span, "the table has this row twice", "merge the two")
                     table[key] = self._quantity(written.inner(row.value), kind.value)
                 elif not isinstance(row, tree.Damaged):
                     raise Fault("syntax", row.span, "this is not a row of a table", "write `key: value`")
         if len(table) < len(rows):
             raise Reported
         table = in_order(table, kind.key)
-        return (
-            dict(zip(table, check_sum(list(table.values()), node.span), strict=True))
-            if kind.weights
-            else table
-        )
+        return dict(zip(table, check_sum(list(table.values()), node.span), strict=True)) if kind.weights else table
 
     def _distribution(self, written: Bound, of: fields.Quantity) -> distributions.Distribution:
         node = written.node
@@ -223,9 +216,7 @@ class Reader:
         if function == "exponential":
             return distributions.Exponential(self._quantity(first, scale_of(of)))
         if function == "lognormal":
-            return distributions.LogNormal(
-                self._quantity(first, scale_of(of)), self._quantity(rest[0], _SIGMA)
-            )
+            return distributions.LogNormal(self._quantity(first, scale_of(of)), self._quantity(rest[0], _SIGMA))
         low, high = self._quantity(first, of), self._quantity(rest[0], of)
         if low > high:
             hint = number_hint(node.span.text) or "put the smaller first"
@@ -233,9 +224,7 @@ class Reader:
         return distributions.Uniform(low, high)
 
     def _quantiles(self, written: Bound, call: tree.Call, of: fields.Quantity) -> distributions.Quantiles:
-        usage = (
-            number_hint(call.span.text) or "write `quantiles(p50 = ..., p99.9 = ...)`, from `p0` to `p100`"
-        )
+        usage = number_hint(call.span.text) or "write `quantiles(p50 = ..., p99.9 = ...)`, from `p0` to `p100`"
         self.work += len(call.arguments)
         points: dict[float, float] = {}
         for argument in call.arguments:
@@ -251,10 +240,14 @@ class Reader:
         if not ordered:
             raise Fault("bad-arguments", call.span, "`quantiles` needs a percentile", usage)
         if [value for _, value in ordered] != sorted(points.values()):
-            raise Fault(
-                "out-of-range", call.span, "a higher percentile has a lower value", "make them ascend"
-            )
+            raise Fault("out-of-range", call.span, "a higher percentile has a lower value", "make them ascend")
         return distributions.Quantiles(ordered)
+
+
+def read_text_value(text: str, kind: fields.Quantity) -> float:
+    """A quantity that is written as in a spec, such as a flag's. Raises `Fault`."""
+    value: float = Reader(Report()).read(Bound(parse_value(Source("", text)), Scope({})), kind)
+    return value
 
 
 def flat_name(qualified: str) -> str:

@@ -48,8 +48,7 @@ def _one_line(text: str) -> str:
 
 def _width(text: str) -> int:
     return sum(
-        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
+        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text
     )
 
 
@@ -104,6 +103,12 @@ class Report:
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         return tuple(sorted(self._found.values(), key=lambda it: (it.span.source.name, it.span.start)))
+
+    def stop_with_only(self, error: Diagnostic) -> None:
+        """For an error that makes all others misleading."""
+        self._found.clear()
+        self.add(error)
+        self.stop_if_failed()
 
     def stop_if_failed(self) -> None:
         if self.errors:

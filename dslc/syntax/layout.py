@@ -45,11 +45,7 @@ def inline(node: tree.Node) -> str:
 def _label(node: tree.Row | tree.Setting | tree.Parameter) -> str:
     if isinstance(node, tree.Row):
         return f"{inline(node.key)}: "
-    return (
-        f"{node.keyword.text} {node.name.text} = "
-        if isinstance(node, tree.Parameter)
-        else f"{node.name.text} = "
-    )
+    return f"{node.keyword.text} {node.name.text} = " if isinstance(node, tree.Parameter) else f"{node.name.text} = "
 
 
 def _has_comments(node: tree.Node | None) -> bool:

@@ -6,6 +6,8 @@ import functools
 import json
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,8 @@ from lark import Lark, Token, Tree
 from lark.exceptions import UnexpectedToken
 
 from dslc.syntax import tree
-from dslc.syntax.diagnostics import Report
-from dslc.syntax.mistakes import explain
+from dslc.syntax.diagnostics import Fault, Report, SpecError
+from dslc.syntax.mistakes import explain, number_hint
 from dslc.syntax.source import Source, Span
 
 MAX_NESTING = 32
@@ -32,16 +34,40 @@ def _lark() -> Lark:
     return Lark(grammar, parser="lalr", lexer="basic", maybe_placeholders=False)
 
 
+def tokens_of(text: str) -> Iterator[Token]:
+    """Every token, spaces and comments too. Any text has them."""
+    return _lark().lex(text, dont_ignore=True)
+
+
+def parse_value(source: Source, start: int = 0) -> tree.Value:
+    """The one value that runs from `start` to the end of `source`. Raises `Fault` if it is not one."""
+    report = Report()
+    with suppress(SpecError):
+        tokens, comments = _scan(source, report, start)
+        label = [Token("NAME", "", start_pos=start), Token("_EQUALS", "", start_pos=start)]
+        items = _parse_tokens(source, [*label, *tokens], comments, report).items
+        if not report.errors:
+            if len(items) == 1 and isinstance(items[0], tree.Setting):
+                return items[0].value
+            hint = number_hint(source.text[start:]) or "give one value"
+            report.error("syntax", items[-1].span, "more follows the value", hint)
+    first = report.diagnostics[0]
+    raise Fault(first.code, first.span, first.cause, first.hint)
+
+
 def parse(source: Source, report: Report) -> tree.Braces:
     """The statements of a file. Brackets that do not pair up leave nothing to parse, and raise at once."""
-    tokens, comments = _scan(source, report)
+    return _parse_tokens(source, *_scan(source, report, 0), report)
+
+
+def _parse_tokens(source: Source, tokens: list[Token], comments: list[Span], report: Report) -> tree.Braces:
     for _ in range(_MAX_SYNTAX_ERRORS):
         parser = _lark().parse_interactive("")
         index = 0
         try:
             for index, token in enumerate(tokens):  # noqa: B007
                 parser.feed_token(token)
-            parsed = parser.feed_eof()
+            parsed = parser.feed_token(Token("$END", ""))
         except UnexpectedToken:
             report.add(explain(_span(source, tokens[index])))
             _set_aside(tokens, index)
@@ -56,7 +82,7 @@ def _span(source: Source, token: Token) -> Span:
     return Span(source, start, start + len(token))
 
 
-def _scan(source: Source, report: Report) -> tuple[list[Token], list[Span]]:
+def _scan(source: Source, report: Report, start: int) -> tuple[list[Token], list[Span]]:
     """The tokens, without line ends inside parentheses and with one at the end, and the comments."""
     tokens: list[Token] = []
     comments: list[Span] = []
@@ -70,7 +96,7 @@ def _scan(source: Source, report: Report) -> tuple[list[Token], list[Span]]:
         report.error(code, _span(source, token), cause, hint)
         report.stop_if_failed()
 
-    for token in _lark().lex(source.text, dont_ignore=True):
+    for token in tokens_of(" " * start + source.text[start:]):
         kind = token.type
         if kind == "COMMENT":
             comments.append(_span(source, token))
@@ -82,18 +108,14 @@ def _scan(source: Source, report: Report) -> tuple[list[Token], list[Span]]:
                 give_up("limit", token, f"brackets nest more than {MAX_NESTING} deep", "flatten the steps")
         elif kind in ("RBRACE", "RPAR"):
             if not opened or (kind == "RPAR" and "(" not in opened):
-                give_up(
-                    "syntax", token, f"this `{token}` closes nothing", "remove it, or add its opening one"
-                )
+                give_up("syntax", token, f"this `{token}` closes nothing", "remove it, or add its opening one")
             if _CLOSERS[opened[-1].type] != kind:
                 break
             opened.pop()
         elif kind in _OPERATORS:
             operators += 1
             if operators > MAX_OPERATORS:
-                give_up(
-                    "limit", token, f"a value has more than {MAX_OPERATORS} operators", "split it into params"
-                )
+                give_up("limit", token, f"a value has more than {MAX_OPERATORS} operators", "split it into params")
         elif kind in ("_NEWLINE", "_COMMA") and "(" not in opened:
             operators = 0
         tokens.append(token)
@@ -157,9 +179,7 @@ class _Builder:
             return self._leaf(parsed)
         rule, children = parsed.data, parsed.children
         if rule == "braces":
-            return self._braces(
-                children[1:-1], self._node(children[0]).span.to(self._node(children[-1]).span)
-            )
+            return self._braces(children[1:-1], self._node(children[0]).span.to(self._node(children[-1]).span))
         parts = [self._node(child) for child in children]
         span = parts[0].span.to(parts[-1].span)
         match rule:
@@ -223,9 +243,7 @@ class _Builder:
             return alone and 0 <= line < len(self.source.line_starts) and not self.source.line(line).strip()
 
         trailing = may_trail and not alone
-        return tree.Comment(
-            span.text.rstrip(), trailing, is_blank(number - 1), is_blank(number + 1), span=span
-        )
+        return tree.Comment(span.text.rstrip(), trailing, is_blank(number - 1), is_blank(number + 1), span=span)
 
 
 def _is_table(braces: tree.Braces) -> bool:

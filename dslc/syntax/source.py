@@ -50,9 +50,7 @@ def printable(text: str) -> str:
     """`text` with whatever a terminal would act on or hide spelled out. Line ends and tabs stay."""
     if text.isprintable():
         return text
-    return "".join(
-        letter if letter.isprintable() or letter in "\n\t\xa0" else ascii(letter)[1:-1] for letter in text
-    )
+    return "".join(letter if letter.isprintable() or letter in "\n\t\xa0" else ascii(letter)[1:-1] for letter in text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,17 @@
+"""`dslc lsp`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+
+def command(
+    # Editors' client libraries add this flag by themselves.
+    stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True,
+) -> None:
+    """Serve an editor over the Language Server Protocol, on standard input and output."""
+    from dslc.cli.editor.server import create_server
+
+    create_server().start_io()

@@ -1,0 +1,60 @@
+"""`dslc show`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dslc.cli import console
+from dslc.cli.embedded import read_spec_or_clone
+from dslc.cli.options import JsonOption, SeedOption, SetOption, with_seed
+from dslc.cli.summary import describe_spec, request_cost, routine_costs
+from dslc.model.body import LINE
+from dslc.model.fields import KiB, MiB, Quantity
+from dslc.model.plain import plain
+from dslc.model.printer import print_spec
+from dslc.model.values import read_text_value
+from dslc.syntax.diagnostics import Fault
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="SPEC", help="A .svc file, or a clone that holds one.")],
+    cache: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIZE", help="Predict misses in a cache of this size, not in 32KiB and 1MiB."),
+    ] = None,
+    as_text: Annotated[
+        bool, typer.Option("--svc", help="Print the spec itself, as one file with everything resolved.")
+    ] = False,
+    sets: SetOption = None,
+    seed: SeedOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell what a spec will do: threads, memory, cost per request and predicted misses."""
+    if as_text and (as_json or cache):
+        raise typer.BadParameter("it cannot go with --json or --cache", param_hint="--svc")
+    caches = sorted({_size(text) for text in cache}) if cache else [32 * KiB, MiB]
+    spec = with_seed(read_spec_or_clone(path, sets), seed)
+    if as_text:
+        console.out_file(print_spec(spec))
+    elif as_json:
+        costs = {
+            service.name: {
+                "request": asdict(request_cost(spec, service, caches)),
+                "each": {name: asdict(cost) for name, cost in routine_costs(spec, service, caches).items()},
+            }
+            for service in spec.services
+        }
+        console.out_json({"version": 1, **plain(spec), "costs": costs})
+    else:
+        console.out(describe_spec(spec, caches))
+
+
+def _size(text: str) -> int:
+    try:
+        return int(read_text_value(text, Quantity("size", LINE)))
+    except Fault as fault:
+        raise typer.BadParameter(f"{fault.diagnostic.cause}; {fault.diagnostic.hint}", param_hint="--cache") from None

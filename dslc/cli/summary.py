@@ -1,0 +1,169 @@
+"""What a spec will do, as `dslc show` tells it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dslc.cli.console import columns
+from dslc.model import demand
+from dslc.model.body import Body
+from dslc.model.instructions import coarsen
+from dslc.model.printer import block_node
+from dslc.model.schema import walk
+from dslc.model.service import Service, Threads
+from dslc.model.spec import Load, Spec
+from dslc.model.steps import Block, Busy, Compute, Reply, Sleep, Step, Syscall, expected_runs
+from dslc.model.units import format_exact, format_rounded, format_share, format_size, format_time
+from dslc.syntax.layout import inline
+
+_BAR = 30
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Expected values for one request, or one run of a trigger."""
+
+    instructions: float
+    branch_misses: float
+    code_misses: dict[int, float]
+    data_misses: dict[int, float]
+    busy_time: float
+    wait_time: float
+    syscalls: dict[str, float]  # those of `syscall` steps
+    reply_size: float
+
+
+def _cost(work: demand.Demand, runs: list[tuple[Step, float]], caches: Sequence[int]) -> Cost:
+    calls: dict[str, float] = {}
+    for step, count in runs:
+        if isinstance(step, Syscall):
+            calls[step.name] = calls.get(step.name, 0) + count
+    return Cost(
+        instructions=work.instructions,
+        branch_misses=work.branch_misses,
+        code_misses={cache: work.code_misses(cache) for cache in caches},
+        data_misses={cache: work.data_misses(cache) for cache in caches},
+        busy_time=sum(step.time.mean() * count for step, count in runs if isinstance(step, Busy)),
+        wait_time=sum(step.time.mean() * count for step, count in runs if isinstance(step, Sleep | Block)),
+        syscalls=calls,
+        reply_size=sum(step.size.mean() * count for step, count in runs if isinstance(step, Reply)),
+    )
+
+
+def routine_costs(spec: Spec, service: Service, caches: Sequence[int]) -> dict[str, Cost]:
+    """Each handler and trigger, by its path within the service."""
+    routines = {handler.name: handler.all_steps for handler in service.handlers}
+    for group in service.threads:
+        routines |= {f"{group.name}.{on.event}": on.steps for on in group.events}
+        for timer in group.timers:
+            name = f"{group.name}.every {format_exact(timer.period, 'time')}"
+            routines[name] = routines.get(name, ()) + timer.steps
+    clients = demand.connections(spec, service)
+    costs = {}
+    for name, steps in routines.items():
+        runs = expected_runs(steps)
+        bodies = [(step.applied_to(spec.body(step.body)), n) for step, n in runs if isinstance(step, Compute)]
+        work = demand.total([(demand.body_demand(body, clients), count) for body, count in bodies])
+        costs[name] = _cost(work, runs, caches)
+    return costs
+
+
+def request_cost(spec: Spec, service: Service, caches: Sequence[int]) -> Cost:
+    """Over the handlers in their shares. The counts of bodies also hold a request's part of the triggers."""
+    shares = spec.handler_shares(service)
+    runs = [run for handler in service.handlers for run in expected_runs(handler.all_steps, shares[handler.name])]
+    return _cost(demand.service_demand(spec, service), runs, caches)
+
+
+def describe_spec(spec: Spec, caches: Sequence[int]) -> str:
+    used = {step.body for step in walk(spec) if isinstance(step, Compute)}
+    parts = [
+        *(_service(spec, service, caches) for service in spec.services),
+        *(_body(body) for body in spec.bodies if body.name in used or not spec.services),
+        *map(_load, spec.loads),
+    ]
+    return "\n\n".join(parts) or "The spec declares no service, body or load."
+
+
+def _service(spec: Spec, service: Service, caches: Sequence[int]) -> str:
+    facts = [
+        *((f"listen {it.name}", f"{it.protocol}, port {it.port or 'of choice'}") for it in service.listeners),
+        *((f"threads {group.name}", _threads(group)) for group in service.threads),
+        *((f"file {it.name}", inline(block_node(it)).partition("{")[2].strip(" }")) for it in service.files),
+        ("memory", _memory(spec, service)),
+    ]
+    costs = routine_costs(spec, service, caches)
+    shares = {name: format_share(share) for name, share in spec.handler_shares(service).items()}
+    if service.handlers:
+        costs["(a request)"] = request_cost(spec, service, caches)
+    sections = [f"service {service.name}\n{columns(facts, indent='  ')}"]
+    return "\n\n".join([*sections, _cost_table(costs, shares, caches)] if costs else sections)
+
+
+def _threads(group: Threads) -> str:
+    if isinstance(group.count, str):
+        size = f"a {group.kind} {group.count.replace('_', ' ')}"
+    else:
+        size = f"{group.count} {group.kind}" + ("" if group.count == 1 else "s" if group.kind == "thread" else "es")
+    roles = [f"{verb} {name}" for verb, name in (("serves", group.serves), ("accepts", group.accepts)) if name]
+    return ", ".join([size, *roles, *([group.io] if roles else [])])
+
+
+def _memory(spec: Spec, service: Service) -> str:
+    bodies = [use.body for use in demand.uses(spec, service)]
+    parts = [f"{format_size(service.resident)} resident"] if service.resident else []
+    if bodies:
+        code = max(size for body in bodies for size, share in body.code.items() if share)
+        data = max(size for body in bodies for size, share in body.data.items() if share)
+        parts.append(f"working sets up to {format_size(code)} of code and {format_size(data)} of data")
+    return ", ".join(parts) or "the runtime's only"
+
+
+def _count(value: float) -> str:
+    return format_rounded(value, "number")
+
+
+def _cost_table(costs: dict[str, Cost], shares: dict[str, str], caches: Sequence[int]) -> str:
+    """A column for each handler and trigger; rows that are zero throughout are left out."""
+    every = list(costs.values())
+    calls = sorted({name for cost in every for name in cost.syscalls})
+    figures = [
+        ("instructions", _count, [cost.instructions for cost in every]),
+        ("branch misses", _count, [cost.branch_misses for cost in every]),
+        *((f"code misses in {format_size(c)}", _count, [it.code_misses[c] for it in every]) for c in caches),
+        *((f"data misses in {format_size(c)}", _count, [it.data_misses[c] for it in every]) for c in caches),
+        ("busy", format_time, [cost.busy_time for cost in every]),
+        ("waiting", format_time, [cost.wait_time for cost in every]),
+        *((name, _count, [cost.syscalls.get(name, 0) for cost in every]) for name in calls),
+        ("reply", format_size, [cost.reply_size for cost in every]),
+    ]
+    computes = any(cost.instructions for cost in every)
+    rows = [("each", *costs), *([("share of requests", *(shares.get(name, "") for name in costs))] if shares else [])]
+    rows += [
+        (title, *map(shown, values))
+        for title, shown, values in figures
+        if any(values) or (computes and "misses in" in title)
+    ]
+    return columns(rows, "<" + ">" * len(costs), "  ")
+
+
+def _body(body: Body) -> str:
+    tables = {
+        "mix": coarsen(body.mix),
+        "code": {format_size(size): share for size, share in body.code.items()},
+        "data": {format_size(size): share for size, share in body.data.items()},
+        "pattern": body.pattern,
+    }
+    rows = [
+        (title if place == 0 else "", key, format_share(share), "#" * round(share * _BAR))
+        for title, table in tables.items()
+        for place, (key, share) in enumerate(table.items())
+    ]
+    return f"body {body.name}: {_count(body.instructions.mean())} instructions\n{columns(rows, '<<>', '  ')}"
+
+
+def _load(load: Load) -> str:
+    pace = f"open loop at {format_rounded(load.rate, 'rate')}" if load.rate else "closed loop"
+    clients = f"{load.connections} connection{'s' * (load.connections > 1)}"
+    return f"load {load.name}: {pace} on {load.target}, {clients}, for {format_time(load.duration)}"

@@ -1,0 +1,26 @@
+"""What the schema cannot say: rules among the fields and blocks of a spec.
+
+What could not be built or would hang is an error. A field that is valid but changes nothing where it
+stands is a warning, so that `--set` can switch a protocol or an I/O model without editing the rest.
+"""
+
+from __future__ import annotations
+
+from dslc.model.checks.findings import Findings
+from dslc.model.checks.loads import check_load
+from dslc.model.checks.protocols import check_protocols
+from dslc.model.checks.steps import check_steps
+from dslc.model.checks.threads import check_threads
+from dslc.model.checks.waits import check_waits
+from dslc.model.spec import Spec
+
+
+def check_spec(spec: Spec, findings: Findings) -> None:
+    """`spec` may lack the top-level blocks that had errors of their own."""
+    for service in spec.services:
+        for check in (check_threads, check_protocols, check_steps, check_waits):
+            check(service, findings)
+    services = {service.name: service for service in spec.services}
+    for load in spec.loads:
+        if load.target in services:
+            check_load(load, services[load.target], findings)

@@ -1,0 +1,65 @@
+"""A spec's figures rounded to fewer digits, so that it says less about the original."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from dslc.model import distributions, fields
+from dslc.model.printer import scale_of
+from dslc.model.rewriting import rewrite, rewrite_weights
+from dslc.model.schema import Field, kind_of
+from dslc.model.spec import Spec
+from dslc.model.steps import Case
+from dslc.model.units import WHOLE, round_size, significant
+
+
+def coarsened(spec: Spec, digits: int) -> Spec:
+    """Plain counts stay: they are ports, thread counts and the like, not measurements."""
+
+    def figure(value: float, of: fields.Quantity) -> float:
+        rounded = round_size(value, digits) if of.dimension == "size" else significant(value, digits)
+        bounded = min(max(rounded, of.low), of.high)
+        return round(bounded) if of.dimension in WHOLE else bounded
+
+    def distribution(value: distributions.Distribution, of: fields.Quantity) -> distributions.Distribution:
+        match value:
+            case distributions.Constant():
+                return distributions.Constant(figure(value.value, of))
+            case distributions.Weighted():
+                merged: dict[float, float] = {}
+                for key, share in value.rows:
+                    merged[figure(key, of)] = merged.get(figure(key, of), 0) + share
+                return distributions.Weighted(tuple(sorted(merged.items())))
+            case distributions.Uniform():
+                return distributions.Uniform(*sorted(figure(end, of) for end in (value.low, value.high)))
+            case distributions.Exponential():
+                return distributions.Exponential(figure(value.average, scale_of(of)))
+            case distributions.LogNormal():
+                return distributions.LogNormal(figure(value.median, scale_of(of)), significant(value.sigma, digits))
+        points = sorted(figure(point, of) for _, point in value.points)
+        return distributions.Quantiles(tuple(zip((rank for rank, _ in value.points), points, strict=True)))
+
+    def changed(owner: Any, field: Field, value: Any) -> Any:
+        if field.blocks or value == field.default or isinstance(owner, Case):
+            return value
+        match kind := kind_of(field.kind, value):
+            case fields.Quantity() if kind.dimension != "count":
+                return figure(value, kind)
+            case fields.Varying():
+                return distribution(value, kind.of)
+            case fields.Table(weights=False):
+                return {key: figure(row, kind.value) for key, row in value.items()}
+        return value
+
+    def weights(shares: list[float]) -> list[float]:
+        """The largest takes up what rounding leaves over. If it cannot, one more digit is kept."""
+        largest = shares.index(max(shares))
+        for kept in range(digits, 17):
+            rounded = [significant(share, kept) for share in shares]
+            rounded[largest] = round(1 - math.fsum(rounded) + rounded[largest], 12)
+            if rounded[largest] > shares[largest] / 2:
+                return rounded
+        return shares
+
+    return rewrite_weights(rewrite(spec, changed), weights)

@@ -1,0 +1,123 @@
+"""A spec made fit to publish: neutral names and paths, and optionally coarser figures."""
+
+from __future__ import annotations
+
+import string
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from dslc.model import fields
+from dslc.model.coarsening import coarsened
+from dslc.model.fingerprint import fingerprint
+from dslc.model.measured import Observed
+from dslc.model.rewriting import rewrite
+from dslc.model.schema import Field, blocks_in, entries, join, label, shape_of, walk
+from dslc.model.service import Handler, Service
+from dslc.model.spec import Load, Spec
+from dslc.model.steps import Compute
+from dslc.model.values import TOP_LEVEL
+
+_LETTERS = string.ascii_letters + string.digits + string.punctuation.replace("/", "")
+
+
+@dataclass(frozen=True)
+class Scrubbed:
+    spec: Spec
+    names: dict[str, str]  # new to old; a name inside a service is given with its service's
+    paths: dict[str, str]  # HTTP paths, new to old
+
+
+def scrub(spec: Spec, *, digits: int | None = None, keep_machine: bool = False) -> Scrubbed:
+    if spec.services:
+        used = {step.body for step in walk(spec) if isinstance(step, Compute)}
+        spec = replace(spec, bodies=tuple(body for body in spec.bodies if body.name in used))
+    renamer = _Renamer(spec)
+
+    def renamed(top: Any, owner: Any, field: Field, value: Any) -> Any:
+        if isinstance(owner, Observed) and not keep_machine and _is_of_machine(field):
+            return None
+        return renamer.changed(top, owner, field, value)
+
+    tops: dict[str, Any] = {
+        field.name: tuple(rewrite(top, partial(renamed, top)) for top in value)
+        for field, value in entries(spec)
+        if field.role == "children"
+    }
+    public = replace(spec, **tops)
+    public = coarsened(public, digits) if digits else public
+    pairs = zip(spec.services, public.services, strict=True)
+    services = tuple(_with_fingerprint(public, new, spec, old) for old, new in pairs)
+    return Scrubbed(replace(public, services=services), renamer.old_names, renamer.old_paths)
+
+
+def remaining_strings(block: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Every piece of text that the language does not fix and `scrub` did not make up, with its place."""
+    for field, value in entries(block):
+        kind = field.declared_kind
+        if isinstance(kind, fields.Text) and value is not None:
+            yield join(path, field.name), value
+        if isinstance(kind, fields.Table) and isinstance(kind.key, fields.Name | fields.Text):
+            yield from ((join(path, field.name), key) for key in value or ())
+        for nested in blocks_in(field, value):
+            yield from remaining_strings(nested, join(path, label(nested)))
+
+
+def _is_of_machine(field: Field) -> bool:
+    kind = field.kind.of if isinstance(field.kind, fields.Varying) else field.kind
+    return field.name == "machine" or (isinstance(kind, fields.Quantity) and kind.dimension in ("time", "rate"))
+
+
+def _with_fingerprint(public: Spec, new: Service, private: Spec, old: Service) -> Service:
+    """The old digest would confirm a guess at the old names. The new one is stale only if that one was."""
+    if not (new.observed and new.observed.fingerprint):
+        return new
+    is_current = new.observed.fingerprint == fingerprint(private, old)
+    digest = fingerprint(public, new) if is_current else "edited"
+    return replace(new, observed=replace(new.observed, fingerprint=digest))
+
+
+class _Renamer:
+    def __init__(self, spec: Spec) -> None:
+        self.old_names: dict[str, str] = {}
+        self.old_paths: dict[str, str] = {}
+        self._new: dict[tuple[str, str, str], str] = {}  # by service, keyword and old name
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._letters: dict[str, dict[str, str]] = {}
+        # Numbers follow the order of declaration, whatever refers to a name first.
+        for top in (*spec.services, *spec.bodies, *spec.loads):
+            for block in walk(top):
+                if shape_of(type(block)).is_named:
+                    self._name(top, shape_of(type(block)).keyword, block.name)
+
+    def _name(self, top: Any, keyword: str, old: str) -> str:
+        service = "" if keyword in TOP_LEVEL else top.target if isinstance(top, Load) else top.name
+        if (service, keyword, old) not in self._new:
+            self._counts[service, keyword] += 1
+            new = self._new[service, keyword, old] = f"{keyword}{self._counts[service, keyword]}"
+            self.old_names[join(self._new.get(("", "service", service), ""), new)] = old
+        return self._new[service, keyword, old]
+
+    def changed(self, top: Any, owner: Any, field: Field, value: Any) -> Any:
+        match kind := field.declared_kind:
+            case fields.Name():
+                return self._name(top, shape_of(type(owner)).keyword, value)
+            case fields.Reference():
+                return self._name(top, kind.keyword, value)
+            case fields.Table(key=fields.Reference(keyword)):
+                return {self._name(top, keyword, key): row for key, row in value.items()}
+        if isinstance(owner, Handler) and field.name == "match" and "/" in value:
+            method, slash, path = value.partition("/")
+            return method + self._path(slash + path)
+        return value
+
+    def _path(self, old: str) -> str:
+        """As long as the old one, and a prefix of the same others, so that bytes and routing stay."""
+        new = ""
+        for letter in old:
+            seen = self._letters.setdefault(new, {})
+            new += letter if letter == "/" else seen.setdefault(letter, _LETTERS[len(seen) % len(_LETTERS)])
+        self.old_paths[new] = old
+        return new
