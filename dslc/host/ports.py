@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_LISTEN = "0A"
+_ESTABLISHED, _LISTEN = "01", "0A"
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class TcpSocket:
     port: int
     inode: int
     listening: bool
+    established: bool
 
 
 def tcp_sockets() -> Iterator[TcpSocket]:
@@ -26,7 +27,8 @@ def tcp_sockets() -> Iterator[TcpSocket]:
         with contextlib.suppress(FileNotFoundError), Path(table).open() as rows:
             next(rows)
             for fields in map(str.split, rows):
-                yield TcpSocket(int(fields[1].rpartition(":")[2], 16), int(fields[9]), fields[3] == _LISTEN)
+                port, state = int(fields[1].rpartition(":")[2], 16), fields[3]
+                yield TcpSocket(port, int(fields[9]), state == _LISTEN, state == _ESTABLISHED)
 
 
 def free_port() -> int:

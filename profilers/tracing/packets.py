@@ -117,9 +117,7 @@ def capturing(port: int, room: int) -> Iterator[Capture]:
     with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0) as tap:
         program = _filter(port)
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
-        tap.setsockopt(
-            socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
-        )
+        tap.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
         tap.setsockopt(socket.SOL_SOCKET, _FORCE_BUFFER, room // 2)  # the kernel doubles it
         tap.setsockopt(socket.SOL_SOCKET, _TIMESTAMP_NS, int(room > 0))
         tap.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)  # loopback shows each segment twice

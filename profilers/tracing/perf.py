@@ -120,9 +120,7 @@ def recording(pids: Collection[int], events: Sequence[str]) -> Iterator[Recordin
             order.write(b"enable\n")
             while not select.select([answer], [], [], 0.05)[0]:
                 if not perf.alive():
-                    raise DslcError(
-                        f"perf could not watch the server{perf.tail()}", "It needs perf 5.10 or later."
-                    )
+                    raise DslcError(f"perf could not watch the server{perf.tail()}", "It needs perf 5.10 or later.")
             result = Recording(data)
             yield result
         result._content = data.read_bytes()

@@ -143,9 +143,7 @@ def parse_strace(lines: Iterator[str], process_of: Mapping[int, int]) -> list[Ca
         result = -_ERRORS.get(ending[2], errno.EINTR) if ending[2] else _signed(ending[1])
         returned = now if head[4] else now + int((ending[3] or "0") + (ending[4] or "")) * 1000
         arguments, data = _arguments(name, inside, result)
-        calls.append(
-            Call(0, thread, name, (*arguments, 0, 0, 0, 0, 0, 0)[:6], result, entered, returned, data)
-        )
+        calls.append(Call(0, thread, name, (*arguments, 0, 0, 0, 0, 0, 0)[:6], result, entered, returned, data))
     _place_threads(calls, dict(process_of))
     calls.sort(key=lambda call: call.returned)
     return calls
@@ -156,9 +154,7 @@ def _arguments(name: str, text: str, result: int) -> tuple[list[int], bytes | No
         return [_signed(word) for word in _NUMBER.findall(text)], None
     descriptor, _, rest = text.partition(", ")
     if name.endswith(("v", "msg")):
-        parts = [
-            _unescaped(part).ljust(min(int(size), result), b"\0") for part, size in _VECTOR.findall(rest)
-        ]
+        parts = [_unescaped(part).ljust(min(int(size), result), b"\0") for part, size in _VECTOR.findall(rest)]
         flags = _NUMBER.findall(rest.rpartition("}")[2]) if name.endswith("msg") else []
         return [_signed(descriptor), 0, *map(_signed, flags)], b"".join(parts)[: max(result, 0)]
     payload, _, rest = rest[1:].partition('"') if rest.startswith('"') else ("", "", rest.partition(", ")[2])

@@ -1,0 +1,151 @@
+"""Which file, connection or pipe each system call acted on, followed through dups and forks."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+from dslc.profilers.calls import Call
+from dslc.profilers.tracing.survey import OpenFile, Survey
+
+READS = frozenset({"read", "readv", "recvfrom", "recvmsg"})
+WRITES = frozenset({"write", "writev", "sendto", "sendmsg", "sendfile"})
+ACCEPTS = frozenset({"accept", "accept4"})
+FORKS = frozenset({"clone", "clone3", "fork", "vfork"})
+
+_FLAGS_OF_OPEN = {"open": 1, "openat": 2, "openat2": 5, "creat": 5}  # the argument; 5 where there is none
+_CREATES = {
+    **dict.fromkeys(("eventfd", "eventfd2"), "eventfd"),
+    **dict.fromkeys(("epoll_create", "epoll_create1"), "epoll"),
+    **dict.fromkeys(("signalfd", "signalfd4"), "signal"),
+    "timerfd_create": "timer",
+    "socket": "socket",
+}
+_ON_FIRST_ARGUMENT = READS | WRITES | {
+    *("close", "shutdown", "fstat", "newfstatat", "statx", "lseek", "fcntl", "ioctl", "flock", "getdents64"),
+    *("pread64", "preadv", "preadv2", "pwrite64", "pwritev", "pwritev2", "fsync", "fdatasync", "sync_file_range"),
+    *("fadvise64", "ftruncate", "fallocate", "getsockopt", "setsockopt", "getsockname", "getpeername"),
+    *("connect", "dup", "dup2", "dup3"),
+}  # fmt: skip
+_DUPLICATING_FCNTLS = (0, 1030)
+_PEEK = 2
+
+
+@dataclass(eq=False)
+class Descriptor:
+    """An open file description. Its kind is one of those that `Survey` lists."""
+
+    kind: str
+    slot: tuple[int, int]
+    file: OpenFile | None = None
+    accepted: int | None = None  # the call that accepted it
+    calls: list[int] = field(default_factory=list)  # kept for connections
+
+
+@dataclass
+class Targets:
+    """`of[i]` is what call i acted on; `sources` are the files that `sendfile` calls read."""
+
+    of: list[Descriptor | None] = field(default_factory=list)
+    sources: dict[int, Descriptor] = field(default_factory=dict)
+    connections: list[Descriptor] = field(default_factory=list)  # in the order of their start
+
+
+def is_peek(call: Call) -> bool:
+    return call.name.startswith("recv") and bool(call.arguments[3 if call.name == "recvfrom" else 2] & _PEEK)
+
+
+def resolve_targets(calls: list[Call], survey: Survey) -> Targets:
+    """With an empty survey, the calls must be all that the server made since its start."""
+    tables = _Tables(calls, survey)
+    targets = tables.targets
+    for index, call in enumerate(calls):
+        target = tables.follow(index, call)
+        targets.of.append(target)
+        if target and target.kind == "connection":
+            target.calls.append(index)
+    return targets
+
+
+class _Tables:
+    """The descriptor table of each process, as the calls go by."""
+
+    def __init__(self, calls: list[Call], survey: Survey) -> None:
+        self.targets = Targets()
+        self._survey = survey
+        self._tables: dict[int, dict[int, Descriptor]] = {}
+        processes = {call.process for call in calls}
+        self._parents = {c.result: c.process for c in calls if c.name in FORKS and c.result in processes}
+        for slot, kind in survey.kinds_at_start.items():
+            file = survey.files[slot][0][1] if kind == "file" else None
+            # A connection that was open already is no part of the load, and its start was not seen.
+            kind = "socket" if kind == "connection" else kind
+            self._tables.setdefault(slot[0], {})[slot[1]] = Descriptor(kind, slot, file)
+
+    def follow(self, index: int, call: Call) -> Descriptor | None:
+        name, table = call.name, self._table(call.process)
+        if name in _ON_FIRST_ARGUMENT:
+            number = _descriptor(call.arguments[0])
+            if number < 0:
+                return None
+            target = table.get(number) or self._discover(call, number)
+            if name == "close":
+                del table[number]
+            elif name == "sendfile" and (source := table.get(_descriptor(call.arguments[1]))):
+                self.targets.sources[index] = source
+            elif call.result >= 0 and _duplicates(call):
+                table[call.result] = target
+            return target
+        if name == "epoll_ctl":
+            return table.get(_descriptor(call.arguments[2]))
+        if name in FORKS and call.result in self._parents:
+            self._table(call.result)
+        made = self._made_by(index, call, table) if call.result >= 0 else None
+        if made:
+            table[call.result] = made
+        return made
+
+    def _table(self, process: int) -> dict[int, Descriptor]:
+        if process not in self._tables:
+            self._tables[process] = dict(self._tables.get(self._parents.get(process, 0), {}))
+        return self._tables[process]
+
+    def _made_by(self, index: int, call: Call, table: dict[int, Descriptor]) -> Descriptor | None:
+        slot = (call.process, call.result)
+        if call.name in ACCEPTS:
+            listener = table.get(_descriptor(call.arguments[0]))
+            if self._survey.port and listener and listener.kind != "listener":
+                return Descriptor("socket", slot)
+            self.targets.connections.append(Descriptor("connection", slot, accepted=index))
+            return self.targets.connections[-1]
+        if call.name in _FLAGS_OF_OPEN:
+            flags = call.arguments[_FLAGS_OF_OPEN[call.name]] if call.name in ("open", "openat") else 0
+            return Descriptor("file", slot, self._opened(slot, flags, call.entered))
+        return Descriptor(_CREATES[call.name], slot) if call.name in _CREATES else None
+
+    def _opened(self, slot: tuple[int, int], flags: int, when: int) -> OpenFile:
+        """The file that the survey next saw in this slot; else one that it saw there; else just the flags."""
+        alike = [seen for seen in self._survey.files.get(slot, []) if not (seen[1].flags ^ flags) & os.O_ACCMODE]
+        later = next((file for time, file in alike if time >= when), None)
+        return later or (alike[-1][1] if alike else OpenFile("", 0, flags, 0))
+
+    def _discover(self, call: Call, number: int) -> Descriptor:
+        """One that came by a call which hides it in memory: a pipe, a socket pair or a passed descriptor."""
+        slot = (call.process, number)
+        kind = self._survey.kinds_later.get(slot, "pipe")
+        if not self._survey.port and call.data:
+            kind = "connection"
+        found = Descriptor(kind, slot, self._survey.files[slot][-1][1] if kind == "file" else None)
+        if kind == "connection":
+            self.targets.connections.append(found)
+        self._tables[call.process][number] = found
+        return found
+
+
+def _duplicates(call: Call) -> bool:
+    return call.name.startswith("dup") or (call.name == "fcntl" and call.arguments[1] in _DUPLICATING_FCNTLS)
+
+
+def _descriptor(register: int) -> int:
+    """The kernel reads only the low half of the register."""
+    return (register + 2**31) % 2**32 - 2**31

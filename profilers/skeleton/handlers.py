@@ -1,0 +1,119 @@
+"""A handler for each class of request: its sizes on the wire, its system calls and its reply."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from statistics import fmean
+
+from dslc.model.distributions import Constant, Distribution
+from dslc.model.fields import US
+from dslc.model.service import Handler, Threads
+from dslc.model.steps import Case, Choose, Compute, Handoff, Reply, Step
+from dslc.profilers.skeleton.classes import RequestClass
+from dslc.profilers.skeleton.conversations import Exchange
+from dslc.profilers.skeleton.evidence import Evidence
+from dslc.profilers.skeleton.files import Files
+from dslc.profilers.skeleton.groups import Group
+from dslc.profilers.skeleton.ledger import Activity, Ledger
+from dslc.profilers.skeleton.replay import at_rate, steps_for
+from dslc.profilers.skeleton.summaries import shares, summarise
+
+_MOST_CASES = 4
+_RARE_CASE = 0.002
+_LATE_WORK = 100 * US  # for each request; less may be the tracer's own time
+
+
+def declare_handler(
+    evidence: Evidence, kind: RequestClass, serving: Threads, pool: Group | None, ledger: Ledger, files: Files
+) -> Handler:
+    own = [exchange for exchange in evidence.exchanges if exchange.handler == kind.name]
+    early, late = Activity(kind.name, "request"), Activity(kind.name, "replied")
+    before, after = (steps_for(ledger.tallies[each], len(own), on_connection=True) for each in (early, late))
+    if pool and (handed := sum(exchange in pool.handed_off for exchange in own)):
+        handoff = Activity(pool.name, "handoff")
+        calls = steps_for(ledger.tallies[handoff], ledger.runs[handoff], on_connection=False)
+        step = Handoff(threads=pool.name, steps=(Compute(body=pool.body("handoff")), *calls))
+        before += at_rate(handed / len(own), (step,))
+    if kind.body:
+        mostly_late = ledger.user_time[late] > 2 * ledger.user_time[early] + _LATE_WORK * len(own)
+        if mostly_late and serving.flush != "turn":
+            after = (Compute(body=kind.body), *after)
+        else:
+            before = (Compute(body=kind.body), *before)
+    reply = _reply(evidence, own, serving, files)
+    plain = isinstance(reply, Reply) and reply == Reply(size=reply.size) and not after
+    requests = [exchange.request for exchange in own]
+    return Handler(
+        name=kind.name,
+        match=kind.match,
+        request=_unless_zero(_summary([request.size for request in requests])),
+        request_header=_mean([request.header for request in requests]),
+        request_elements=_summary([request.elements for request in requests]),
+        reply=_unless_zero(reply.size) if isinstance(reply, Reply) and plain else None,
+        steps=before if plain else (*before, reply, *after),
+    )
+
+
+def _reply(evidence: Evidence, own: list[Exchange], serving: Threads, files: Files) -> Step:
+    """One reply, or a choice among the commonest kinds; the rare ones count as the commonest."""
+    kinds: dict[Reply, list[Exchange]] = {}
+    shapes: dict[tuple[object, ...], Reply] = {}
+    for exchange in own:
+        answer, last = exchange.answer, exchange.writes[-1] if exchange.writes else -1
+        via = evidence.calls[last].name if exchange.writes else serving.write
+        source = evidence.targets.sources.get(last)
+        file = files.name_of(source.file if source else None) if via == "sendfile" else None
+        key = (answer.form, answer.status, answer.elements is None, answer.elements == 0, via, file)
+        if key not in shapes:
+            shapes[key] = Reply(
+                via=None if via == serving.write else via,
+                file=file,
+                status=answer.status,
+                form=answer.form,
+                elements=None if answer.elements is None else Constant(min(1, answer.elements)),
+            )
+        kinds.setdefault(shapes[key], []).append(exchange)
+    ranked = sorted(kinds, key=lambda shape: -len(kinds[shape]))
+    kept = [ranked[0], *(shape for shape in ranked[1:_MOST_CASES] if len(kinds[shape]) >= _RARE_CASE * len(own))]
+    replies = [_sized(evidence, shape, kinds[shape]) for shape in kept]
+    if len(replies) == 1:
+        return replies[0]
+    weights = shares({number: len(kinds[shape]) for number, shape in enumerate(kept)})
+    return Choose(cases=tuple(Case(share=weights[number], steps=(reply,)) for number, reply in enumerate(replies)))
+
+
+def _sized(evidence: Evidence, shape: Reply, alike: list[Exchange]) -> Reply:
+    answers = [exchange.answer for exchange in alike]
+    size = summarise(answer.size for answer in answers)
+    implied = "value" if size != Constant(0) else "status"
+    return replace(
+        shape,
+        size=size,
+        header=_mean([answer.header for answer in answers]),
+        elements=_summary([answer.elements for answer in answers]),
+        form=None if shape.form == implied else shape.form,
+        writes=_writes(evidence, shape, alike),
+    )
+
+
+def _writes(evidence: Evidence, shape: Reply, alike: list[Exchange]) -> int:
+    """The calls that carry a reply, leaving out the header of `sendfile` and calls shared with other replies."""
+    users = Counter(index for exchange in alike for index in exchange.writes)
+    counted = (index for index, count in users.items() if count == 1)
+    calls = sum(not shape.file or evidence.calls[index].name == "sendfile" for index in counted)
+    return max(1, min(1024, round(calls / len(alike))))
+
+
+def _summary(values: list[int | None]) -> Distribution | None:
+    known = [value for value in values if value is not None]
+    return summarise(known) if known else None
+
+
+def _mean(values: list[int | None]) -> int | None:
+    known = [value for value in values if value is not None]
+    return round(fmean(known)) if known else None
+
+
+def _unless_zero(size: Distribution | None) -> Distribution | None:
+    return None if size == Constant(0) else size

@@ -1,0 +1,110 @@
+"""Profiling a server's skeleton: all of its spec but the bodies."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from dslc.model.spec import Spec
+from dslc.model.units import round_size
+from dslc.profilers.calls import Call, Turn
+from dslc.profilers.skeleton import recording
+from dslc.profilers.skeleton.evidence import Evidence, gather_evidence
+from dslc.profilers.skeleton.service import Draft, draft_service
+from dslc.profilers.skeleton.traffic import LOAD, Figures, declare_load, declare_observed, measure_figures
+from dslc.profilers.skeleton.turns import TurnCutter
+from dslc.profilers.workload import Server, Workload
+from dslc.progress import Progress
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A spec in which each `compute` names a body that is still to be profiled."""
+
+    spec: Spec
+    comments: dict[str, str]
+    requests: int  # in the traced run of the load
+    _cutter: TurnCutter
+
+    def turns(self, calls: list[Call]) -> list[Turn]:
+        """Cuts all calls of another run, from the server's start, into turns; start-up ends at the first accept."""
+        with _without_collections():
+            return self._cutter.turns(calls)
+
+
+def profile_skeleton(workload: Workload, progress: Progress) -> Skeleton:
+    """Starts the server, and stops it again."""
+    evidence = None
+    if not recording.can_use_perf():
+        with progress.stage("Tracing system calls with strace"):
+            evidence = _evidence(recording.trace_from_start(workload), workload)
+    with contextlib.ExitStack() as running:
+        with progress.stage("Starting the server"):
+            server = running.enter_context(workload.serving())
+        return _profile(server, evidence, progress)
+
+
+def profile_running(workload: Workload, pid: int, progress: Progress) -> Skeleton:
+    """Attaches to a server that runs, and leaves it running."""
+    server = workload.attach(pid)
+    server.run_setup()
+    return _profile(server, None, progress)
+
+
+def _profile(server: Server, evidence: Evidence | None, progress: Progress) -> Skeleton:
+    workload = server.workload
+    with progress.stage("Warming up"):
+        recording.warm_up(server)
+    if evidence is None:
+        with progress.stage("Tracing system calls"):
+            tracer = recording.trace_with_perf if recording.can_use_perf() else recording.trace_with_strace
+            evidence = _evidence(tracer(server), workload)
+    with progress.stage("Timing the server"), _without_collections():
+        figures = measure_figures(server, evidence)
+        draft = draft_service(evidence, workload.name)
+    for warning in draft.warnings:
+        progress.warn(warning)
+    service = replace(
+        draft.service, resident=round_size(figures.resident), observed=declare_observed(evidence, figures)
+    )
+    load = declare_load(evidence, service.name, [handler.name for handler in service.handlers], figures)
+    for group in draft.groups:  # the cutter must not keep the trace alive
+        group.members = [
+            replace(member, calls=[], connections=set(), accepts=member.role != "helps") for member in group.members
+        ]
+        group.handed_off = set()
+    cutter = TurnCutter(draft.groups, draft.classes, evidence.protocol, workload.request_bytes)
+    spec = Spec(services=(service,), loads=(load,))
+    return Skeleton(spec, _comments(evidence, draft, figures), len(evidence.exchanges), cutter)
+
+
+def _evidence(trace: recording.Trace, workload: Workload) -> Evidence:
+    with _without_collections():
+        return gather_evidence(trace, workload.request_bytes)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Python's collector would go over the trace's million objects again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _comments(evidence: Evidence, draft: Draft, figures: Figures) -> dict[str, str]:
+    name = draft.service.name
+    comments = {
+        name: f"Sockets, threads, sizes and system calls come from a trace of {len(evidence.exchanges):,} requests.",
+        f"{name}.observed": "For each request, from runs of the original apart from the traced one.",
+        LOAD: "The profiled load, as the server saw it.",
+    }
+    if figures.turnarounds:
+        comments[f"{name}.observed.latency"] = "On the wire, so without the time that the client takes to notice."
+    for group in draft.groups:
+        if group.role == "helps" and not group.period:
+            comments[f"{name}.{group.name}"] = "Never woke while the server was traced."
+    return comments

@@ -1,0 +1,58 @@
+"""What every protocol reader finds in a connection's bytes, in the terms of a handler's fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Bytes = bytes | bytearray
+
+
+class Request(NamedTuple):
+    end: int  # its offset in the connection's inbound bytes
+    word: str  # a command word, or a method and a path
+    size: int | None = None
+    header: int | None = None
+    elements: int | None = None
+    quiet: bool = False  # whether it may go unanswered
+    last: bool = False  # whether it asks the server to close
+
+
+class Answer(NamedTuple):
+    end: int
+    form: str | None = None
+    size: int = 0
+    header: int | None = None
+    elements: int | None = None
+    status: int | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Both read the message at an offset, and raise ValueError or IndexError if it is not whole and well formed."""
+
+    name: str
+    request: Callable[[Bytes, int], Request]
+    answer: Callable[[Bytes, int, Request], Answer]
+
+
+def line_at(data: Bytes, at: int) -> tuple[bytes, int]:
+    """A line without its ending, and where the next one starts."""
+    end = data.index(b"\n", at, at + 65536)
+    return bytes(data[at:end]).removesuffix(b"\r"), end + 1
+
+
+def skip(data: Bytes, at: int, length: int) -> int:
+    if length < 0 or at + length > len(data):
+        raise ValueError("the message is cut short")
+    return at + length
+
+
+def command_word(word: Bytes) -> str:
+    text = word.decode("ascii")
+    if not (
+        text[:1].isalpha() and len(text) <= 32 and text.replace("_", "").replace(".", "").replace("-", "").isalnum()
+    ):
+        raise ValueError("not a command word")
+    return text

@@ -1,0 +1,146 @@
+"""The traced run: one load and then some idle time, through perf and a packet capture, or through strace."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dslc.host.ports import tcp_sockets
+from dslc.host.processes import Tree
+from dslc.profilers.calls import Call
+from dslc.profilers.tracing import packets, perf, strace
+from dslc.profilers.tracing.survey import Survey, surveying
+from dslc.profilers.workload import Server, Workload
+
+_CALL_LIMIT = 500_000
+_PAYLOAD_ROOM = min(2**29, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
+_WARM_UP_SECONDS = 4.0
+_LOAD_SECONDS = 20.0
+_SETTLE_SECONDS = 0.2
+_IDLE_SECONDS = 2.2  # two expiries of the common one-second timer
+_STRACE_SLOWDOWN = 10
+_TCP_IP_HEADERS = 52
+
+
+@dataclass
+class Trace:
+    """Times are on the calls' clock."""
+
+    survey: Survey
+    began: int = 0
+    idle_from: int = 0
+    ended: int = 0
+    complete: bool = False  # whether the load ran to its own end
+    calls: list[Call] = field(default_factory=list)
+    streams: list[packets.Stream] | None = None  # the payloads, if the calls do not hold them
+    lost: int = 0
+    traffic: int = 0  # in the units of `traffic_meter`
+
+
+def can_use_perf() -> bool:
+    return perf.perf_can_trace() and packets.can_capture()
+
+
+def warm_up(server: Server) -> None:
+    server.run_load(until=time_limit(server.workload.port, _WARM_UP_SECONDS))
+    time.sleep(_SETTLE_SECONDS)
+
+
+def trace_with_perf(server: Server) -> Trace:
+    with (
+        packets.capturing(server.workload.port, _PAYLOAD_ROOM) as capture,
+        perf.recording(server.family(), perf.ENTRIES_AND_EXITS) as samples,
+    ):
+        trace = _run(server, lambda: capture.full() or samples.size() > _CALL_LIMIT * perf.BYTES_PER_CALL)
+        trace.streams = capture.streams()
+    trace.calls = [call for call in samples.calls() if trace.began <= call.returned <= trace.ended]
+    trace.lost = samples.lost
+    return trace
+
+
+def trace_with_strace(server: Server) -> Trace:
+    """Attaches to a server that runs."""
+    with strace.strace_reader(_PAYLOAD_ROOM) as reader, strace.attached(reader.command, server.family()):
+        return _read(server, reader)
+
+
+def trace_from_start(workload: Workload) -> Trace:
+    """Starts the server under strace, which is allowed even where attaching is not."""
+    with (
+        strace.strace_reader(_PAYLOAD_ROOM) as reader,
+        workload.serving(reader.command, slowdown=_STRACE_SLOWDOWN) as traced,
+    ):
+        assert traced.tree
+        server = Server(workload, _without_first(traced.tree), traced.tree, _STRACE_SLOWDOWN)
+        warm_up(server)
+        return _read(server, reader)
+
+
+def _without_first(tree: Tree) -> Callable[[], list[int]]:
+    return lambda: [pid for pid in tree.family() if pid != tree.pid]
+
+
+def _read(server: Server, reader: strace.Strace) -> Trace:
+    reader.start()
+    trace = _run(server, lambda: reader.size() > 0.8 * _PAYLOAD_ROOM)
+    calls = reader.calls({thread: facts.process for thread, facts in trace.survey.threads.items()})
+    trace.calls = [call for call in calls if call.returned >= trace.began]
+    return trace
+
+
+def _run(server: Server, full: Callable[[], bool]) -> Trace:
+    port, load_ended = server.workload.port, threading.Event()
+    with traffic_meter(port) as traffic, surveying(server.family, port, load_ended) as survey:
+        trace = Trace(survey, began=time.monotonic_ns())
+        overdue = time_limit(port, _LOAD_SECONDS)
+        trace.complete = server.run_load(until=lambda: full() or overdue()) is not None
+        trace.traffic = traffic()
+        load_ended.set()
+        time.sleep(_SETTLE_SECONDS)
+        trace.idle_from = time.monotonic_ns()
+        time.sleep(_IDLE_SECONDS)
+        trace.ended = time.monotonic_ns()
+    server.require_alive("after the load")
+    return trace
+
+
+def time_limit(port: int, seconds: float) -> Callable[[], bool]:
+    """True once `seconds` have passed and a client is connected, for some take longer to start."""
+    deadline = time.monotonic() + seconds
+    waited = False
+
+    def overdue() -> bool:
+        nonlocal deadline, waited
+        if time.monotonic() < deadline:
+            return False
+        connected = any(row.port == port and row.established for row in tcp_sockets())
+        if connected and not waited:
+            return True
+        deadline, waited = time.monotonic() + (seconds if connected else 0), not connected
+        return False
+
+    return overdue
+
+
+@contextlib.contextmanager
+def traffic_meter(port: int) -> Iterator[Callable[[], int]]:
+    """A count that grows with the requests served and costs the server nothing.
+
+    As root it is the port's segments; otherwise all payload bytes on the loopback device.
+    """
+    if packets.can_capture():
+        with packets.capturing(port, 0) as capture:
+            yield capture.count
+    else:
+        before = _loopback_payload()
+        yield lambda: _loopback_payload() - before
+
+
+def _loopback_payload() -> int:
+    row = Path("/proc/self/net/dev").read_text().partition(" lo:")[2].split()
+    return int(row[0]) - _TCP_IP_HEADERS * int(row[1])

@@ -1,0 +1,124 @@
+"""Putting the parts of a traced server together as a service, and saying what it leaves out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from dslc.model.schema import walk
+from dslc.model.service import Every, On, Service, Threads
+from dslc.model.steps import Compute, Reply, Step, Syscall
+from dslc.model.units import three_digits
+from dslc.profilers.skeleton.classes import Classes, classify
+from dslc.profilers.skeleton.descriptors import WRITES
+from dslc.profilers.skeleton.evidence import Evidence
+from dslc.profilers.skeleton.files import FILE_NAMES, find_files
+from dslc.profilers.skeleton.groups import Group, find_groups
+from dslc.profilers.skeleton.handlers import declare_handler
+from dslc.profilers.skeleton.ledger import Activity, Ledger, charge_calls
+from dslc.profilers.skeleton.replay import steps_for
+from dslc.profilers.skeleton.sockets import LISTENER, declare_group, declare_listener
+from dslc.profilers.skeleton.threads import cluster
+
+_NEGLIGIBLE = 0.001  # of all calls under load
+_MOST_RARE_STEPS = 6  # in an activity that seldom runs, such as a timer
+
+
+@dataclass(frozen=True)
+class Draft:
+    service: Service
+    groups: list[Group]
+    classes: Classes
+    warnings: list[str]
+
+
+def draft_service(evidence: Evidence, name: str) -> Draft:
+    groups, files = find_groups(evidence), find_files(evidence)
+    taken = {LISTENER, "observed", "tuning", "resident", *FILE_NAMES, *(group.name for group in groups)}
+    classes = classify(evidence.words(), evidence.protocol_name, taken)
+    for exchange in evidence.exchanges:
+        kind = classes.of(exchange.request.word)
+        exchange.handler = kind.name if kind else ""
+    declared = {group: declare_group(evidence, group) for group in groups}
+    ledger = charge_calls(evidence, declared, files)
+    warnings = [*_prune(evidence, ledger), *_blind_spots(evidence, groups)]
+    pool = next((group for group in groups if group.role == "works"), None)
+    service = Service(
+        name=name,
+        listeners=(declare_listener(evidence),),
+        threads=tuple(_with_steps(group, threads, ledger) for group, threads in declared.items()),
+        handlers=tuple(
+            declare_handler(evidence, kind, declared[groups[0]], pool, ledger, files)
+            for kind in classes.by_key.values()
+        ),
+    )
+    used = {step.file for step in walk(service) if isinstance(step, Syscall | Reply) and step.file}
+    return Draft(replace(service, files=files.declare(used)), groups, classes, warnings)
+
+
+def _with_steps(group: Group, declared: Threads, ledger: Ledger) -> Threads:
+    def steps(kind: str) -> tuple[Step, ...]:
+        activity = Activity(group.name, kind)
+        runs, on_connection = max(1, ledger.runs[activity]), kind in ("accept", "close")
+        return Compute(body=group.body(kind)), *steps_for(ledger.tallies[activity], runs, on_connection=on_connection)
+
+    events = {"serves": ["accept", "close"], "accepts": ["accept"]}.get(group.role, [])
+    if events and group.multiplexes:
+        events.insert(0, "wakeup")
+    return replace(
+        declared,
+        events=tuple(On(event=event, steps=steps(event)) for event in events),
+        timers=(Every(period=group.period, steps=steps("timer")),) if group.period else (),
+    )
+
+
+def _prune(evidence: Evidence, ledger: Ledger) -> list[str]:
+    """Takes out the calls that no step can make, and those too rare to be worth a line."""
+    impossible: Counter[str] = Counter()
+    rare: Counter[str] = Counter()
+    floor = _NEGLIGIBLE * len(evidence.busy)
+    for activity, tally in ledger.tallies.items():
+        runs = max(1, ledger.runs[activity])
+        ranked = sorted(tally.items(), key=lambda row: (not row[0].replayable, -row[1].count))
+        for rank, (signature, use) in enumerate(ranked):
+            habitual = use.count >= runs / 2 and rank < _MOST_RARE_STEPS and runs > 1
+            moves_much = sum(use.sizes) > 2**20 and signature.file is not None
+            if not signature.replayable or not (use.count >= floor or habitual or moves_much):
+                (rare if signature.replayable else impossible)[signature.name] += round(use.count)
+                del tally[signature]
+    requests = len(evidence.exchanges)
+
+    def rates(counts: Counter[str]) -> str:
+        return ", ".join(f"{name} {three_digits(count / requests):g}" for name, count in (+counts).most_common())
+
+    warnings = []
+    if +impossible:
+        warnings.append(f"a clone cannot make these system calls (for each request): {rates(impossible)}")
+    if rare.total() >= floor:
+        warnings.append(f"these system calls are too rare to get a step (for each request): {rates(rare)}")
+    return warnings
+
+
+def _blind_spots(evidence: Evidence, groups: list[Group]) -> list[str]:
+    requests, trace = len(evidence.exchanges), evidence.trace
+    unsorted = sum(not exchange.handler for exchange in evidence.exchanges)
+    upstream = sum(
+        evidence.calls[index].name in WRITES and bool(target and target.kind == "socket")
+        for index, target in zip(evidence.busy, evidence.targets.of[evidence.busy.start :], strict=False)
+    )
+    busy_servers = [thread for thread in groups[0].members if len(thread.calls) > 0.05 * len(evidence.busy)]
+    findings = {
+        f"only the load's first {requests:,} requests were traced; if its later part differs, "
+        "use a shorter load that holds the whole mix": not trace.complete or evidence.unseen_share > 0.01,
+        f"perf lost {trace.lost:,} samples, so some system calls are missing": trace.lost > 0,
+        f"{evidence.unread_share:.1%} of the bytes received were no answered {evidence.protocol_name} "
+        "request, and are left out": evidence.unread_share > 0.01,
+        f"{unsorted / requests:.2%} of the requests are of rare kinds that get no handler": unsorted > 0,
+        f"the server writes to other sockets {upstream / requests:.3g} times a request; "
+        "the clone writes to a pipe instead, and waits for no answer": upstream > 0.01 * requests,
+        "the threads that read requests are not all alike, but share one group": len(cluster(busy_servers)) > 1,
+        "the kernel would not show the sockets' options, so those set on the listener are guessed": (
+            evidence.survey.listener is None
+        ),
+    }
+    return [warning for warning, applies in findings.items() if applies]

@@ -1,0 +1,108 @@
+"""Cutting another run of the same server into turns, and counting the spec's activities in each."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dslc.profilers.calls import Call, Turn
+from dslc.profilers.skeleton.classes import Classes
+from dslc.profilers.skeleton.conversations import conversations, requests
+from dslc.profilers.skeleton.descriptors import ACCEPTS, Targets, resolve_targets
+from dslc.profilers.skeleton.groups import Group, timed_out
+from dslc.profilers.skeleton.protocols.messages import Protocol
+from dslc.profilers.skeleton.threads import Thread, distance, threads_of
+from dslc.profilers.tracing.survey import Survey
+
+
+@dataclass(frozen=True)
+class TurnCutter:
+    """What the native run taught about the server."""
+
+    groups: list[Group]  # the serving one first
+    classes: Classes
+    protocol: Protocol | None
+    marks: tuple[int, ...]
+
+    def turns(self, calls: list[Call]) -> list[Turn]:
+        targets = resolve_targets(calls, Survey())
+        start = next((at for at, call in enumerate(calls) if call.name in ACCEPTS and call.result >= 0), len(calls))
+        threads = threads_of(calls, targets, start)
+        groups = {number: self._group_of(thread, targets) for number, thread in threads.items()}
+        events = self._events(calls, targets, groups)
+        turns = [
+            turn for number, thread in threads.items() for turn in _cut(thread, groups[number], calls, targets, events)
+        ]
+        return sorted(turns, key=lambda turn: turn.calls[-1])
+
+    def _group_of(self, thread: Thread, targets: Targets) -> Group:
+        serving = self.groups[0]
+        if thread.role != "helps":
+            return next((group for group in self.groups if group.role == thread.role), serving)
+        helpers = [group for group in self.groups if group.role in ("helps", "works")]
+        touches = any(target and target.kind == "connection" for target in map(targets.of.__getitem__, thread.calls))
+        if touches and all(group.role != "works" for group in helpers):
+            return serving
+
+        def remoteness(group: Group) -> tuple[float, bool]:
+            trees = {member.tree for member in group.members if member.role == "helps"}
+            nearest = min((distance(thread.tree, tree) for tree in trees), default=2.0)
+            return nearest, not group.period and group.role != "works"  # it made calls, so it is not idle
+
+        return min([*helpers, serving], key=remoteness)
+
+    def _events(self, calls: list[Call], targets: Targets, groups: dict[int, Group]) -> dict[int, list[str]]:
+        """The activities that each call shows to have begun."""
+        events: defaultdict[int, list[str]] = defaultdict(list)
+        serving = self.groups[0]
+        for conversation in conversations(calls, targets):
+            for word, read in requests(conversation, self.protocol, self.marks):
+                kind = self.classes.of(word)
+                events[read] += [kind.body] if kind and kind.body else []
+        for connection in targets.connections:
+            served = [at for at in connection.calls if groups.get(calls[at].thread) is serving]
+            if connection.accepted is not None and (group := groups[calls[connection.accepted].thread]) is not serving:
+                events[connection.accepted].append(group.body("accept"))
+            if served:
+                events[served[0]].append(serving.body("accept"))
+                last = calls[served[-1]]
+                if last.name in ("close", "shutdown") or serving.count == "per_connection":
+                    events[served[-1]].append(serving.body("close"))
+        return events
+
+
+def _cut(
+    thread: Thread, group: Group, calls: list[Call], targets: Targets, events: dict[int, list[str]]
+) -> Iterator[Turn]:
+    """A turn ends with a wait, whose outcome starts the next."""
+    wakeup, timer = group.body("wakeup"), group.body("timer")
+    own: list[int] = []
+    counts: Counter[str] = Counter()
+    for index in thread.calls:
+        call, target = calls[index], targets.of[index]
+        own.append(index)
+        if group.is_wait(thread, call, target) and (group.role != "serves" or group.multiplexes or index in events):
+            yield _turn(group, own, counts)
+            own, counts = [], Counter()
+            if group.role == "works":
+                counts[group.body("handoff")] = int(not timed_out(call))
+            elif group.period and (group.role == "helps" or (timed_out(call) and not group.timer_marker)):
+                counts[timer] = 1
+            if group.multiplexes and group.role in ("serves", "accepts"):
+                counts[wakeup] = 1
+        elif call.name == group.timer_marker:
+            counts[timer] = 1
+        elif group.period and target and target.kind == "timer" and call.name == "read":
+            counts[timer] = 1
+        if index in events:
+            counts.update(events[index])
+    if group.count == "per_request":
+        yield Turn(group.name, tuple(own), {group.body("handoff"): 1})
+    elif own:
+        yield _turn(group, own, counts)
+
+
+def _turn(group: Group, own: list[int], counts: Counter[str]) -> Turn:
+    only_woke = counts.keys() == {group.body("wakeup")}
+    return Turn(group.name, tuple(own), {} if group.empty_turns and only_woke else dict(+counts))
