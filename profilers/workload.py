@@ -66,8 +66,7 @@ class Workload:
             if not wait_for_port(self.port, self.patience * slowdown, tree.alive):
                 server.require_alive(f"before it listened on port {self.port}")
                 raise DslcError(
-                    f"the server did not listen on port {self.port} "
-                    f"within {self.patience * slowdown:g} s{tree.tail()}",
+                    f"the server did not listen on port {self.port} within {self.patience * slowdown:g} s{tree.tail()}",
                     "Check that `--port` is the port that the server's own arguments give it.",
                 )
             if set_up:
@@ -77,9 +76,7 @@ class Workload:
     def attach(self, pid: int) -> Server:
         """A server that already runs, and that dslc never stops."""
         if not processes.family(pid):
-            raise DslcError(
-                f"there is no process {pid}", "Give `--pid` the id of the server's first process."
-            )
+            raise DslcError(f"there is no process {pid}", "Give `--pid` the id of the server's first process.")
         if not is_listening(self.port):
             raise DslcError(f"nothing listens on port {self.port}", "Give `--port` the server's port.")
         return Server(self, lambda: processes.family(pid))
@@ -126,32 +123,45 @@ class Server:
         raise DslcError(f"the server {fate}", "Run the server's command by itself to see what it needs.")
 
     def _run(self, role: str, command: str, port: int, until: Callable[[], bool] | None) -> Ending | None:
+        def interrupted() -> bool:
+            if self.tree:
+                self.require_alive(f"during the {role}")
+            return bool(until and until())
+
         limit = self.workload.time_limit * self.slowdown
-        deadline = time.monotonic() + limit
-        argv = ["sh", "-c", _fill(command, port)]
-        cpus = processes.split_cpus()[1]
-        with processes.started(argv, cpus=cpus, cwd=self.workload.folder, grace=0.5) as client:
-            while (ending := client.wait(_POLL_SECONDS)) is None:
-                if self.tree:
-                    self.require_alive(f"during the {role}")
-                if until and until():
-                    return None
-                if time.monotonic() > deadline:
-                    raise DslcError(
-                        f"the {role} command did not end within {limit:g} s{client.tail()}",
-                        "Give it a number of requests or a duration, so that it ends by itself.",
-                    )
-            if ending.status and self.tree:
+        try:
+            ending = run_command(role, _fill(command, port), self.workload.folder, limit, interrupted)
+        except DslcError:
+            if self.tree:
                 self.tree.wait(_POLL_SECONDS)  # a client may notice a crash before the keeper does
             self.require_alive(f"during the {role}")
-            if ending.status:
+            raise
+        self.require_alive(f"during the {role}")
+        return ending
+
+
+def run_command(
+    role: str, command: str, folder: Path | None, limit: float, until: Callable[[], bool] = lambda: False
+) -> Ending | None:
+    """Runs a user's shell command on the client's CPU, for at most `limit` seconds; None if `until` stopped it."""
+    deadline = time.monotonic() + limit
+    with processes.started(["sh", "-c", command], cpus=processes.split_cpus()[1], cwd=folder, grace=0.5) as shell:
+        while (ending := shell.wait(_POLL_SECONDS)) is None:
+            if until():
+                return None
+            if time.monotonic() > deadline:
                 raise DslcError(
-                    f"the {role} command {ending}{client.tail()}",
-                    "Install the program that it names."
-                    if ending.status == _NOT_FOUND
-                    else "Run it by itself against the server; write `{port}` where it names the port.",
+                    f"the {role} command did not end within {limit:g} s{shell.tail()}",
+                    "It must end by itself: give a client a number of requests or a duration.",
                 )
-            return ending
+        if ending.status:
+            raise DslcError(
+                f"the {role} command {ending}{shell.tail()}",
+                "Install the program that it names."
+                if ending.status == _NOT_FOUND
+                else "Run it by itself to see why; write `{port}` where it names the server's port.",
+            )
+        return ending
 
 
 def _fill(text: str, port: int) -> str:

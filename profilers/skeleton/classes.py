@@ -11,7 +11,7 @@ _MOST_CLASSES = 24
 _MOST_OWN_BODIES = 8
 _ENOUGH_FOR_A_BODY = 20  # requests; with fewer, its work cannot be told from that of others
 _NOTABLE_PATH_SHARE = 0.05
-_NOTABLE_OPAQUE_SHARE = 0.005
+_NOTABLE_SHARE = 0.005
 # A segment with a dot or many digits names a file or a record, not a route.
 _ROUTE = re.compile(r"[A-Za-z][A-Za-z_-]{0,23}\d{0,2}")
 
@@ -39,7 +39,7 @@ class Classes:
         return self._known[word]
 
 
-def classify(words: Counter[str], protocol: str, taken: Collection[str]) -> Classes:
+def classify(words: Counter[str], protocol: str, courtesies: Collection[str], taken: Collection[str]) -> Classes:
     """`taken` are the names that the service's other parts have."""
     counts: Counter[str] = Counter()
     if protocol == "http":
@@ -52,7 +52,7 @@ def classify(words: Counter[str], protocol: str, taken: Collection[str]) -> Clas
         for word, count in words.items():
             counts[word if word in notable else ""] += count
     else:
-        counts = words
+        counts = Counter({w: n for w, n in words.items() if w not in courtesies or _notable(n, words)})
     classes: dict[str, RequestClass] = {}
     names = set(taken)
     # Shares are compared coarsely, so that chance does not reorder equal classes from run to run.
@@ -65,12 +65,14 @@ def classify(words: Counter[str], protocol: str, taken: Collection[str]) -> Clas
         names.add(name)
         body = f"{name}_work" if rank < _MOST_OWN_BODIES else "other_work"
         measurable = count >= min(_ENOUGH_FOR_A_BODY, total / 10)
-        classes[key] = RequestClass(name, None if protocol == "opaque" else key, body if measurable else None)
+        classes[key] = RequestClass(
+            name, None if protocol in ("opaque", "framed") else key, body if measurable else None
+        )
     return Classes(classes, by_prefix=protocol == "http")
 
 
 def _notable(count: int, words: Counter[str]) -> bool:
-    return count >= _NOTABLE_OPAQUE_SHARE * words.total()
+    return count >= _NOTABLE_SHARE * words.total()
 
 
 def _name(key: str, protocol: str, rank: int, classes: int) -> str:

@@ -41,6 +41,10 @@ class Evidence:
         return self.protocol.name if self.protocol else "opaque"
 
     @property
+    def courtesies(self) -> tuple[str, ...]:
+        return self.protocol.courtesies if self.protocol else ()
+
+    @property
     def busy_time(self) -> int:
         return max(1, self.calls[self.busy[-1]].returned - self.calls[self.busy[0]].returned)
 

@@ -29,10 +29,10 @@ def declare_handler(
 ) -> Handler:
     own = [exchange for exchange in evidence.exchanges if exchange.handler == kind.name]
     early, late = Activity(kind.name, "request"), Activity(kind.name, "replied")
-    before, after = (steps_for(ledger.tallies[each], len(own), on_connection=True) for each in (early, late))
+    before, after = (steps_for(ledger.tallies[each], len(own)) for each in (early, late))
     if pool and (handed := sum(exchange in pool.handed_off for exchange in own)):
         handoff = Activity(pool.name, "handoff")
-        calls = steps_for(ledger.tallies[handoff], ledger.runs[handoff], on_connection=False)
+        calls = steps_for(ledger.tallies[handoff], ledger.runs[handoff])
         step = Handoff(threads=pool.name, steps=(Compute(body=pool.body("handoff")), *calls))
         before += at_rate(handed / len(own), (step,))
     if kind.body:

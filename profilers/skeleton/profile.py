@@ -6,8 +6,14 @@ import contextlib
 import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
+from dslc.model.distributions import Constant
+from dslc.model.rewriting import rewrite
+from dslc.model.schema import Field
+from dslc.model.service import Handler
 from dslc.model.spec import Spec
+from dslc.model.steps import Busy, Compute
 from dslc.model.units import round_size
 from dslc.profilers.calls import Call, Turn
 from dslc.profilers.skeleton import recording
@@ -32,6 +38,21 @@ class Skeleton:
         """Cuts all calls of another run, from the server's start, into turns; start-up ends at the first accept."""
         with _without_collections():
             return self._cutter.turns(calls)
+
+    def without_bodies(self) -> Spec:
+        """A spec that builds as it is: each handler is `busy` for the user time of the mean request."""
+        observed = self.spec.services[0].observed
+        busy = (Busy(time=Constant(observed.user_time)),) if observed and observed.user_time else ()
+
+        def emptied(owner: object, field: Field, value: Any) -> Any:
+            if field.name == "events":
+                return tuple(event for event in value if event.steps)
+            if field.name != "steps":
+                return value
+            rest = tuple(step for step in value if not isinstance(step, Compute))
+            return (*busy, *rest) if isinstance(owner, Handler) else rest
+
+        return rewrite(self.spec, emptied)
 
 
 def profile_skeleton(workload: Workload, progress: Progress) -> Skeleton:

@@ -12,7 +12,6 @@ from dslc.model.steps import (
     FILE_CALLS,
     FILE_READS,
     FILE_WRITES,
-    SOCKET_CALLS,
     SYSCALLS,
     Block,
     Chance,
@@ -105,11 +104,11 @@ class Use:
 Tally = dict[Signature, Use]
 
 
-def steps_for(tally: Tally, runs: float, *, on_connection: bool) -> tuple[Step, ...]:
+def steps_for(tally: Tally, runs: float) -> tuple[Step, ...]:
     """Steps in the calls' usual order. Neighbours of one rate share a block, so `openat` keeps its `close`."""
     blocks: list[tuple[float, list[Step]]] = []
     for signature, use in _in_order(tally):
-        rate, step = use.count / runs, _step(signature, use, on_connection)
+        rate, step = use.count / runs, _step(signature, use)
         if blocks and abs(blocks[-1][0] - rate) <= _SAME_RATE * rate:
             blocks[-1][1].append(step)
         else:
@@ -130,11 +129,9 @@ def _in_order(tally: Tally) -> Iterator[tuple[Signature, Use]]:
     return iter(sorted(tally.items(), key=lambda row: (row[1].positions / row[1].count, row[0].name)))
 
 
-def _step(signature: Signature, use: Use, on_connection: bool) -> Step:
+def _step(signature: Signature, use: Use) -> Step:
     if signature.name == "sleep":
         return Block(time=summarise(use.sizes))
-    if signature.name in SOCKET_CALLS and not on_connection:
-        return Syscall(name="getpid")
     offset = use.offsets.most_common(1)[0][0] if use.offsets else None
     return Syscall(
         name=signature.name,

@@ -35,7 +35,7 @@ class Draft:
 def draft_service(evidence: Evidence, name: str) -> Draft:
     groups, files = find_groups(evidence), find_files(evidence)
     taken = {LISTENER, "observed", "tuning", "resident", *FILE_NAMES, *(group.name for group in groups)}
-    classes = classify(evidence.words(), evidence.protocol_name, taken)
+    classes = classify(evidence.words(), evidence.protocol_name, evidence.courtesies, taken)
     for exchange in evidence.exchanges:
         kind = classes.of(exchange.request.word)
         exchange.handler = kind.name if kind else ""
@@ -59,8 +59,8 @@ def draft_service(evidence: Evidence, name: str) -> Draft:
 def _with_steps(group: Group, declared: Threads, ledger: Ledger) -> Threads:
     def steps(kind: str) -> tuple[Step, ...]:
         activity = Activity(group.name, kind)
-        runs, on_connection = max(1, ledger.runs[activity]), kind in ("accept", "close")
-        return Compute(body=group.body(kind)), *steps_for(ledger.tallies[activity], runs, on_connection=on_connection)
+        calls = steps_for(ledger.tallies[activity], max(1, ledger.runs[activity]))
+        return Compute(body=group.body(kind)), *calls
 
     events = {"serves": ["accept", "close"], "accepts": ["accept"]}.get(group.role, [])
     if events and group.multiplexes:
@@ -101,7 +101,7 @@ def _prune(evidence: Evidence, ledger: Ledger) -> list[str]:
 
 def _blind_spots(evidence: Evidence, groups: list[Group]) -> list[str]:
     requests, trace = len(evidence.exchanges), evidence.trace
-    unsorted = sum(not exchange.handler for exchange in evidence.exchanges)
+    unsorted = sum(not each.handler and each.request.word not in evidence.courtesies for each in evidence.exchanges)
     upstream = sum(
         evidence.calls[index].name in WRITES and bool(target and target.kind == "socket")
         for index, target in zip(evidence.busy, evidence.targets.of[evidence.busy.start :], strict=False)

@@ -9,9 +9,10 @@ from dslc.profilers.skeleton.protocols.messages import Answer, Bytes, Protocol, 
 _RETRIEVALS = {b"get": 1, b"gets": 1, b"gat": 2, b"gats": 2}  # where the keys start
 _STORES = (b"set", b"add", b"replace", b"append", b"prepend", b"cas")
 _OTHERS = (b"delete", b"incr", b"decr", b"touch", b"stats", b"version", b"flush_all", b"verbosity", b"quit")
-_MISSING = (b"END", b"NOT_FOUND", b"NOT_STORED", b"EXISTS")
+_META = (b"mg", b"ms", b"md", b"ma", b"mn")
+_MISSING = (b"END", b"NOT_FOUND", b"NOT_STORED", b"EXISTS", b"EN", b"NF", b"NS", b"EX")
 _ERRORS = (b"ERROR", b"CLIENT_ERROR", b"SERVER_ERROR")
-_STATUSES = (b"STORED", b"DELETED", b"TOUCHED", b"OK", b"VERSION")
+_STATUSES = (b"STORED", b"DELETED", b"TOUCHED", b"OK", b"VERSION", b"HD", b"MN")
 
 
 def _text_request(data: Bytes, at: int) -> Request:
@@ -21,10 +22,10 @@ def _text_request(data: Bytes, at: int) -> Request:
         keys = fields[_RETRIEVALS[word] :]
         return Request(end, word.decode(), None, sum(map(len, keys)) // max(1, len(keys)), len(keys))
     quiet = fields[-1] == b"noreply" or word == b"quit"
-    if word in _STORES:
-        size = int(arguments[3])
+    if word in _STORES or word == b"ms":
+        size = int(arguments[1 if word == b"ms" else 3])
         return Request(skip(data, end, size + 2), word.decode(), size, len(arguments[0]), quiet=quiet)
-    if word not in _OTHERS:
+    if word not in _OTHERS and word not in _META:
         raise ValueError("not a memcached command")
     return Request(end, word.decode(), None, len(arguments[0]) if arguments else None, quiet=quiet)
 
@@ -34,6 +35,9 @@ def _text_answer(data: Bytes, at: int, request: Request) -> Answer:
         return Answer(at, "none")
     line, end = line_at(data, at)
     word = line.partition(b" ")[0]
+    if word == b"VA":
+        size = int(line.split()[1])
+        return Answer(skip(data, end, size + 2), "value", size)
     if word not in (b"VALUE", b"STAT"):
         for words, form in ((_MISSING, "missing"), (_ERRORS, "error"), (_STATUSES, "status")):
             if word in words:
@@ -87,5 +91,5 @@ def _binary_answer(data: Bytes, at: int, request: Request) -> Answer:
     return Answer(end, "value" if value or retrieval else "status", value)
 
 
-TEXT = Protocol("memcached", _text_request, _text_answer)
-BINARY = Protocol("memcached_binary", _binary_request, _binary_answer)
+TEXT = Protocol("memcached", _text_request, _text_answer, ("quit", "stats", "version"))
+BINARY = Protocol("memcached_binary", _binary_request, _binary_answer, ("noop", "quit", "quitq", "stat", "version"))

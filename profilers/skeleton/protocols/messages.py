@@ -35,6 +35,7 @@ class Protocol:
     name: str
     request: Callable[[Bytes, int], Request]
     answer: Callable[[Bytes, int, Request], Answer]
+    courtesies: tuple[str, ...] = ()  # what clients say as they come and go, which a clone answers by itself
 
 
 def line_at(data: Bytes, at: int) -> tuple[bytes, int]:

@@ -80,4 +80,4 @@ def _payload(wire_bytes: int, strings: int) -> int:
     return bisect_left(range(wire_bytes), wire_bytes, key=framed) if strings > 0 else 0
 
 
-RESP = Protocol("resp", _request, _answer)
+RESP = Protocol("resp", _request, _answer, ("AUTH", "CLIENT", "COMMAND", "CONFIG", "ECHO", "PING", "QUIT", "SELECT"))
