@@ -35,7 +35,9 @@ def lower_bodies(spec: Spec, service: Service, isa: str | None = None) -> BodyPr
     level = max(CLUSTERS[name].level for target in targets for name in target.mix)
     seed = spec.provenance.seed
     data = plan_data(targets, _working_threads(spec, service), connections(spec, service), service.resident)
-    plans = plan_code(targets, [_density(target, data, share, level) for target, share in zip(targets, data.shares, strict=True)])
+    pairs = list(zip(targets, data.shares, strict=True))
+    densities = [_density(target, data, share, level) for target, share in pairs]
+    plans = plan_code(targets, densities, [share.site_span(data.rings, target.instructions) for target, share in pairs])
 
     bodies: list[BodyCode] = []
     entries: list[tuple[Compute, Entry]] = []

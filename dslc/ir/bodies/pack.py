@@ -26,7 +26,7 @@ def blocks_wanted(lines: int, instructions: float, jumps: int) -> int:
     return max(1, math.ceil(lines / longest), min(most, jumps))
 
 
-def pack(ops: list[Op], leaves: list[Op], lines: int, trips: float, random: Random) -> Batch:
+def pack(ops: list[Op], leaves: list[Op], lines: int, random: Random) -> Batch:
     """Each of `leaves` ends one block."""
     blocks: list[Block] = []
     total = sum(op.executed for op in ops)
@@ -36,8 +36,6 @@ def pack(ops: list[Op], leaves: list[Op], lines: int, trips: float, random: Rand
         start, room = position, span * LINE - leave.size - 2
         if number == len(leaves):
             position = len(ops)
-            if ops and ops[-1].kind == "loop_tail":
-                leave = leave._replace(instructions=tuple(step._replace(runs=1 / trips) for step in leave.instructions))
         # A loop's tail must end its last block.
         while position < len(ops) - 1 and executed + ops[position].executed / 2 <= total * (used + span) / lines:
             room -= ops[position].size + sum(1.2 for step in ops[position].instructions if step.direction)
@@ -45,12 +43,12 @@ def pack(ops: list[Op], leaves: list[Op], lines: int, trips: float, random: Rand
                 break
             executed += ops[position].executed
             position += 1
-        blocks.append(_block([*ops[start:position], leave], span, trips, random))
+        blocks.append(_block([*ops[start:position], leave], span, random))
         used += blocks[-1].lines
     return tuple(blocks)
 
 
-def _block(ops: list[Op], lines: int, trips: float, random: Random) -> Block:
+def _block(ops: list[Op], lines: int, random: Random) -> Block:
     instructions = [instruction for op in ops for instruction in op.instructions]
     padding = _filling(instructions, (lines - 1) * LINE - _LATEST_START + 4)
     size = _align(instructions, padding)
@@ -62,7 +60,7 @@ def _block(ops: list[Op], lines: int, trips: float, random: Random) -> Block:
         op._replace(instructions=tuple(step._replace(padding=pad) if (pad := next(pads)) else step for step in op.instructions))
         for op in ops
     )
-    return Block(padded, lines, trips, offset)
+    return Block(padded, lines, address=offset)
 
 
 def _filling(instructions: list[Instruction], least: int) -> list[int]:

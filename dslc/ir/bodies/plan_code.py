@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from dslc.ir.bodies import overhead
 from dslc.ir.bodies.overhead import Cost
-from dslc.ir.bodies.program import TRIP_BITS
 from dslc.ir.bodies.targets import Target
 from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve
 from dslc.model.body import LINE
@@ -20,19 +19,13 @@ WHOLE_ROUND = 1 << 30
 _SMALLEST_RING = 4 * KiB  # anything smaller is too little code to hold a mix
 _LEAST_LINES = 4
 _STRETCH_LINES = 256  # of a large ring, this much is generated and then repeated
-_MOST_TRIPS = 500  # the counter holds no more
-_UNCHECKED_LINES = 4  # a shorter loop has no room to check its credit, so it must end soon
-_UNCHECKED_INSTRUCTIONS = 400
+MOST_TRIPS = 250  # the counter holds no more
 
 
 @dataclass(frozen=True)
 class Loop:
     lines: int
     trips: float
-
-    @property
-    def checked(self) -> bool:
-        return self.lines >= _UNCHECKED_LINES
 
 
 @dataclass(frozen=True)
@@ -60,8 +53,8 @@ class CodePlan:
     dealing: Cost  # what the driver spends in a `compute`, beyond its entry and exit
 
 
-def plan_code(targets: list[Target], densities: list[float]) -> list[CodePlan]:
-    """`densities` are the most instructions that fit a line, for each body."""
+def plan_code(targets: list[Target], densities: list[float], site_spans: list[float]) -> list[CodePlan]:
+    """For each body: the most instructions that fit a line, and those that its widest site spreads over."""
     tables = [dict(target.code) for target in targets]
     sizes: list[dict[int, float]] = []
     for again in (False, True):
@@ -80,8 +73,8 @@ def plan_code(targets: list[Target], densities: list[float]) -> list[CodePlan]:
             for table, stream in zip(tables, fixed, strict=True):
                 deduct(table, reuse_distance(stream, everything), stream.lines)
     return [
-        _plan(target, rings, loops, round_size, lines)
-        for target, (rings, loops, round_size), lines in zip(targets, splits, sizes, strict=True)
+        _plan(target, rings, loops, round_size, lines, span)
+        for target, (rings, loops, round_size), lines, span in zip(targets, splits, sizes, site_spans, strict=True)
     ]
 
 
@@ -128,48 +121,43 @@ def _at_least_alone(streams: dict[int, Stream], visits: dict[int, float]) -> dic
 
 
 def _plan(
-    target: Target, visits: dict[int, float], loops: dict[int, float], round_size: int, sizes: dict[int, float]
+    target: Target, visits: dict[int, float], loops: dict[int, float], round_size: int, sizes: dict[int, float], site_span: float
 ) -> CodePlan:
     per_line = target.instructions / (sum(visits.values()) + sum(loops.values()))
     host = max(visits, key=visits.__getitem__)
+    shortest = min(_SMALLEST_RING // LINE // 2, int(site_span / per_line))
     rings = []
     for size, count in visits.items():
         lines = max(_LEAST_LINES if size != host else BATCH_LINES, round(sizes[size]))
         copies = 1 if lines <= 4 * _STRETCH_LINES else round(lines / _STRETCH_LINES)
         lines = round(lines / copies)
         per_lap = {inner: repeats * lines / count for inner, repeats in loops.items()}
-        rings.append(RingPlan(size, lines, copies, count, _loops(per_lap, lines - 1, per_line) if size == host else ()))
+        rings.append(RingPlan(size, lines, copies, count, _loops(per_lap, lines - 1, shortest) if size == host else ()))
     rings.sort(key=lambda ring: (ring.working_set != host, -ring.laps))
     rounds = math.ceil(target.instructions / round_size)
     slices = sum(min(rounds, ring.line_runs / min(BATCH_LINES, ring.lines)) for ring in rings)
     return CodePlan(tuple(rings), round_size, overhead.DEALING * (rounds * len(rings)) + overhead.SLICE * slices)
 
 
-def _loops(repeats: dict[int, float], room: int, per_line: float) -> tuple[Loop, ...]:
+def _loops(repeats: dict[int, float], room: int, shortest: int) -> tuple[Loop, ...]:
     """Loops within `room` lines that visit so many lines again each lap, by working set."""
     # Just over half a working set is the least that misses in the cache below.
     for fill in (AIM, 0.5625):
-        lengths = {size: max(1, math.ceil(fill * size / LINE)) for size in sorted(repeats)}
-        if sum(lengths.values()) <= room:
+        again: dict[int, float] = {}
+        for size, visits in sorted(repeats.items()):
+            length = min(room, max(shortest, math.ceil(fill * size / LINE)))
+            again[length] = again.get(length, 0.0) + visits
+        if sum(again) <= room:
             break
-    repeats = dict(repeats)
-    while len(lengths) > 1 and sum(lengths.values()) > room:
-        largest = max(lengths)
-        del lengths[largest]
-        repeats[max(lengths)] += repeats[largest]
-    lengths = {size: min(length, room) for size, length in lengths.items()}
-    spare = room - sum(lengths.values())
+    while sum(again) > room:
+        visits = again.pop(max(again))
+        again[max(again)] += visits
+    spare = room - sum(again)
     loops: list[Loop] = []
-    for size, length in lengths.items():
-        again = repeats[size] / length
-        most = _MOST_TRIPS if Loop(length, 1).checked else _UNCHECKED_INSTRUCTIONS / (length * per_line)
+    for length, visits in again.items():
         # Several loops of one size even out the rounding of each one's mix, but each exit is mispredicted.
-        wanted = max(1, math.ceil(again / most), int(again / 16))
+        wanted = max(1, math.ceil(visits / length / MOST_TRIPS * 2), int(visits / max(16 * length, 120)))
         count = min(wanted, 1 + spare // length)
         spare -= (count - 1) * length
-        trips = round(min(most, 1 + again / count) * (1 << TRIP_BITS)) / (1 << TRIP_BITS)
-        loops += [Loop(length, trips)] * count if trips > 1 else []
-    if loops and round(sum(loop.trips for loop in loops) * (1 << TRIP_BITS)) % 2 == 0:
-        # With an odd sum, the fraction that loops hand on takes every value, and each gets its mean.
-        loops[0] = Loop(loops[0].lines, loops[0].trips + 1 / (1 << TRIP_BITS))
-    return tuple(sorted(loops, key=lambda loop: -loop.trips))
+        loops += [Loop(length, min(MOST_TRIPS, 1 + visits / length / count))] * count
+    return tuple(sorted((loop for loop in loops if loop.trips > 1.02), key=lambda loop: -loop.trips))

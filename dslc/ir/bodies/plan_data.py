@@ -17,7 +17,7 @@ from dslc.model.fields import KiB, MiB
 HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
-_SITE_ACCESSES = 3  # to its cursor
+SITE_ACCESSES = 3  # to its cursor
 _WIDEST = 64
 _MOST_SHARED_LINES = 64
 _RUNTIME_RESIDENT = 4 * MiB
@@ -39,6 +39,11 @@ class DataShare:
     rings: dict[int, float]  # by index of the ring
     hot: dict[int, float]  # the rest: shares by LRU depth among the hot lines
     chased: float  # the share of scattered accesses that wait for the one before
+
+    def site_span(self, rings: tuple[DataRing, ...], instructions: float) -> float:
+        """The instructions that hold two sites of each large ring with wide steps; a shorter loop cannot keep their rate."""
+        wide = [(rings[index].width, count) for index, count in self.rings.items() if rings[index].segments > 1]
+        return max((2 * width * instructions / count for width, count in wide if count > 0.02 * instructions), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -165,7 +170,7 @@ def _operands(target: Target) -> float:
 
 def _within_operands(target: Target, counts: dict[int, float], rings: tuple[DataRing, ...]) -> dict[int, float]:
     """Sites and calls make accesses of their own. Where the hot lines' share cannot cover those, small rings give way."""
-    cost = {index: 1 + _SITE_ACCESSES / rings[index].width for index in counts}
+    cost = {index: 1 + SITE_ACCESSES / rings[index].width for index in counts}
     excess = sum(count * cost[index] for index, count in counts.items()) - _operands(target)
     counts = dict(counts)
     for index in counts:

@@ -35,7 +35,7 @@ CREDIT, RESUME, COUNTERS, STATE_BYTES = 0, 8, 16, 24
 INTEGER_OFFSETS, ZERO, VECTOR_OFFSET = (0, 8, 16), 24, 32
 
 # Fixed-point fraction bits: of a ring's instruction credit, a cursor's position and a loop's trips.
-CREDIT_BITS, POSITION_BITS, TRIP_BITS = 20, 18, 6
+CREDIT_BITS, POSITION_BITS, TRIP_BITS = 17, 18, 7
 TICK = 1 << 16  # the counters' upper half counts laps and trips; the lower holds a loop's trips to go
 
 

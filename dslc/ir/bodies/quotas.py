@@ -16,7 +16,7 @@ class Quotas:
     def __init__(
         self, shares: Mapping[Hashable, float], carried: dict[Hashable, float], instructions: float, runs: float
     ) -> None:
-        self._shares, self._carried, self._runs = shares, carried, runs
+        self._shares, self._carried = shares, carried
         self._instructions = 0.0
         self.rate: dict[Hashable, float] = {}
         for key, share in shares.items():
@@ -34,10 +34,10 @@ class Quotas:
     def furthest_behind(self, names: Iterable[str]) -> str:
         return min(names, key=lambda name: (self.placed[name] + 0.5) / (self.rate[name] + 1e-12))
 
-    def close(self) -> None:
+    def close(self, runs: float) -> None:
         for key, share in self._shares.items():
             missing = share * self._instructions - self.placed[key]
-            self._carried[key] = self._carried.get(key, 0.0) + missing * self._runs
+            self._carried[key] = self._carried.get(key, 0.0) + missing * runs
 
 
 class Dither:

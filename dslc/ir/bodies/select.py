@@ -15,14 +15,15 @@ from dslc.ir.bodies.conditions import Conditions
 from dslc.ir.bodies.operands import Operands
 from dslc.ir.bodies.pack import blocks_wanted, pack
 from dslc.ir.bodies.plan_branches import Varying, plan_branches
-from dslc.ir.bodies.plan_code import BATCH_LINES, Loop, RingPlan
-from dslc.ir.bodies.plan_data import DataShare
-from dslc.ir.bodies.program import Batch, DataRing, Op, string_offset, tally
+from dslc.ir.bodies.plan_code import BATCH_LINES, MOST_TRIPS, Loop, RingPlan
+from dslc.ir.bodies.plan_data import SITE_ACCESSES, DataShare
+from dslc.ir.bodies.program import TRIP_BITS, Batch, Block, DataRing, Op, string_offset, tally
 from dslc.ir.bodies.quotas import Dither, Quotas
 from dslc.ir.bodies.targets import Target
 from dslc.model.instructions import CLUSTERS, FAMILIES, Form
 
 _MEMBERS = {family: tuple(name for name, cluster in CLUSTERS.items() if cluster.family == family) for family in FAMILIES}
+_MEMORY = ("load", "store", "lock")
 _GOLDEN = 0.6180339887
 _BRANCHES_PER_TEST = 3
 
@@ -50,12 +51,13 @@ class Selector:
 
     def ring(self, plan: RingPlan, *, main: bool) -> tuple[Batch, ...]:
         """The `main` ring gets a site of every data ring and a `rep` of every kind, however rare."""
-        loops = [self._loop(loop, plan.laps) for loop in plan.loops]
+        loops = [self._loop(loop, plan.laps, first=number == 0) for number, loop in enumerate(plan.loops)]
         left = max(1, plan.lines - 1 - sum(block.lines for loop in loops for batch in loop for block in batch))
         quotas = self._quotas(left, plan.laps)
         tick_bits = round(math.log2(1 + sum(loop.trips for loop in plan.loops)))
         self._conditions.restart()
-        straight = self._region(quotas, left, 1.0, [sequences.tick()] * self._ticking, [], tick_bits, complete=main)
+        straight = self._region(quotas, left, [sequences.tick()] * self._ticking, [], tick_bits, complete=main)
+        quotas.close(plan.laps)
         runs = [[batch] for batch in straight]
         for position, loop in enumerate(loops):
             runs[position * len(runs) // len(loops)] += loop
@@ -64,23 +66,28 @@ class Selector:
     def _quotas(self, lines: int, runs: float) -> Quotas:
         return Quotas(self._shares, self._carried, lines * self._per_line, runs)
 
-    def _loop(self, loop: Loop, laps: float) -> list[Batch]:
+    def _loop(self, loop: Loop, laps: float, *, first: bool) -> list[Batch]:
         quotas = self._quotas(loop.lines, laps * loop.trips)
-        head = [*([] if loop.checked else [sequences.check(0, 1 / loop.trips)]), sequences.loop_head(loop.trips)]
         tail = [*[sequences.tick()] * self._ticking, sequences.loop_tail(loop.trips)]
         self._conditions.restart()
-        return self._region(quotas, loop.lines, loop.trips, head, tail, 0, checked=loop.checked)
+        batches = self._region(quotas, loop.lines, [sequences.loop_head(loop.trips)], tail, 0)
+        # A short loop seldom comes out as long as planned, so its trips make up the difference.
+        blocks = [block for batch in batches for block in batch]
+        wanted = (sum(block.lines for block in blocks) + loop.lines * (loop.trips - 1)) * self._per_line
+        trips = min(MOST_TRIPS, max(1.0, wanted / sum(op.executed for block in blocks for op in block.ops)))
+        # With an odd sum, the fraction that loops hand on takes every value, and each gets its mean.
+        trips = (2 * round(trips * (1 << TRIP_BITS) / 2) + first) / (1 << TRIP_BITS)
+        quotas.close(laps * trips)
+        return _with_trips(batches, trips)
 
     def _region(
         self,
         quotas: Quotas,
         lines: int,
-        trips: float,
         head: list[Op],
         tail: list[Op],
         tick_bits: int,
         *,
-        checked: bool = True,
         complete: bool = False,
     ) -> list[Batch]:
         batches: list[Batch] = []
@@ -89,18 +96,17 @@ class Selector:
             parts = max(1, round((lines - filled) / BATCH_LINES))
             span = max(1, (lines - filled) // parts)
             wanted = min(1.15 * span * self._per_line, max(1.0, (filled + span) * self._per_line - executed))
-            first = [*(head if not batches else []), *[sequences.check(0)] * checked]
+            first = [*(head if not batches else []), sequences.check(0)]
             last = tail if parts == 1 else []
             quotas.grow(wanted)
             ahead = (filled + span) / lines if complete else 0.0
             ops, leaves = self._batch(quotas, wanted, span, first, last, tick_bits, ahead)
-            batches.append(_paid(pack(ops, leaves, span, trips, self._random)))
+            batches.append(_paid(pack(ops, leaves, span, self._random)))
             count = sum(op.executed for block in batches[-1] for op in block.ops)
             quotas.grow(count - wanted)
             filled, executed = filled + sum(block.lines for block in batches[-1]), executed + count
             if parts == 1:
                 break
-        quotas.close()
         return batches
 
     def _batch(
@@ -155,21 +161,30 @@ class Selector:
         return sequences.operation("move.nop", CLUSTERS["move.nop"].forms[0])
 
     def _accesses(self, quotas: Quotas, least: int) -> list[tuple[str, Form]]:
-        families = ("load", "store", "lock")
-        accesses = [self._draw(quotas, family) for family in families for _ in range(self._owed(quotas, family))]
-        return accesses + [self._draw(quotas, *families) for _ in range(least - len(accesses))]
+        accesses = [self._draw(quotas, family) for family in _MEMORY for _ in range(self._owed(quotas, family))]
+        families = [family for family in _MEMORY if self._members[family]] or ["load"]
+        while len(accesses) < least:
+            accesses.append(self._draw(quotas, max(families, key=lambda family: quotas.owed(*_MEMBERS[family]))))
+        return accesses
 
     def _sites(self, quotas: Quotas, ahead: float) -> list[int]:
-        """With `ahead` at 1, rings whose pace can be slowed later have no fewer sites than they are owed."""
+        """With `ahead` at 1, rings whose pace can be slowed later have no fewer sites than they are owed.
+
+        Large rings come first, and get their sites even beyond the mix. Small ones take what room is left.
+        """
         sites = []
-        for position, index in enumerate(self._sited):
+        room = quotas.owed(*(name for family in _MEMORY for name in _MEMBERS[family]))
+        for position, index in reversed(list(enumerate(self._sited))):
             ring = self._data[index]
             # Rare rings would all fall due in the last batch; this spreads them over the lap.
             early = ring.segments > 1 and ahead > (position + 0.5) / len(self._sited)
             owed = quotas.owed(index) / ring.width
-            count = max(0, math.ceil(owed - 1e-6) if early else round(owed))
-            quotas.placed[index] += count * ring.width
+            count = math.ceil(owed - 1e-6) if early else round(owed)
+            if ring.segments == 1 and ring.working_set:
+                count = min(count, round(room / (ring.width + SITE_ACCESSES)))
             sites += [index] * count
+            quotas.placed[index] += max(0, count) * ring.width
+            room -= max(0, count) * (ring.width + SITE_ACCESSES)
         return sites
 
     def _calls(self, quotas: Quotas) -> list[Op]:
@@ -241,10 +256,21 @@ def _with_paired_calls(mix: dict[str, float]) -> dict[str, float]:
 
 def _paid(batch: Batch) -> Batch:
     """Sets the cost in the batch's check, now that its instructions are known."""
-    executed = sum(op.executed for block in batch for op in block.ops)
+    ops = [op for block in batch for op in block.ops]
+    in_loop = len(ops) > 1 and ops[-2].kind == "loop_tail"
+    executed = sum(op.executed for op in ops[: len(ops) - in_loop])
 
     def priced(op: Op) -> Op:
-        runs = op.instructions[0].runs
-        return sequences.repriced(op, sequences.check(executed / runs, runs)) if op.kind == "check" else op
+        return sequences.repriced(op, sequences.check(executed)) if op.kind == "check" else op
 
     return tuple(block._replace(ops=tuple(map(priced, block.ops))) for block in batch)
+
+
+def _with_trips(batches: list[Batch], trips: float) -> list[Batch]:
+    def looped(block: Block) -> Block:
+        ops = [sequences.repriced(op, sequences.loop_head(trips)) if op.kind == "loop_head" else op for op in block.ops]
+        if any(op.kind == "loop_tail" for op in ops):  # what follows the tail runs once
+            ops[-1] = ops[-1]._replace(instructions=tuple(step._replace(runs=1 / trips) for step in ops[-1].instructions))
+        return block._replace(ops=tuple(ops), trips=trips)
+
+    return [tuple(map(looped, batch)) for batch in batches]

@@ -197,26 +197,23 @@ def string(cluster: str, repeats: int, buffer: int, gate: int = 0) -> Op:
     return Op("string", tuple(work), (repeats, buffer, source, gate))
 
 
-def check(cost: float, runs: float = 1.0) -> Op:
+def check(cost: float) -> Op:
     """Pays for the instructions up to the next check, and stops the ring once its credit is spent. Values: the cost."""
-    amount = max(_LEAST_WIDE, round(cost * (1 << CREDIT_BITS)))
-    instructions = (
-        _plain("alu.address", "lea 1f(%rip), %rax", 7),
-        _immediate("alu.add", "sub #, %r15", amount, 4),
-        _branch("{{disp32}} jle {leaf}", 6, "untaken"),
-    )
-    return Op("check", (*(step._replace(runs=runs) for step in instructions), _HERE), (amount,))
+    amount = min(2**31 - 1, max(_LEAST_WIDE, round(cost * (1 << CREDIT_BITS))))
+    resume = _plain("alu.address", "lea 1f(%rip), %rax", 7)
+    pay = _immediate("alu.add", "sub #, %r15", amount, 4)
+    return Op("check", (resume, pay, _branch("{{disp32}} jle {leaf}", 6, "untaken"), _HERE), (amount,))
 
 
 def loop_head(trips: float) -> Op:
     """Values: the trips in fixed point. The fraction that one loop leaves over goes to the next."""
     amount = round(trips * (1 << TRIP_BITS))
-    add = _plain("alu.add", f"add ${amount}, %cx", 4 if amount < 128 else 5, 1 / trips)
+    add = _plain("alu.add", f"add ${amount}, %cx", 5, 1 / trips)
     return Op("loop_head", (add, Instruction("", Form("{loop}:", 0))), (amount,))
 
 
 def loop_tail(trips: float) -> Op:
-    count = _plain("alu.add", f"sub ${1 << TRIP_BITS}, %cx", 4)
+    count = _plain("alu.add", f"add ${-1 << TRIP_BITS}, %cx", 4)
     return Op("loop_tail", (count, _branch("{{disp32}} jg {loop}", 6, "taken" if trips > 3 else "either")))
 
 

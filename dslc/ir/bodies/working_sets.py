@@ -10,9 +10,12 @@ import math
 from dataclasses import dataclass
 
 from dslc.model.body import LINE
+from dslc.model.demand import NEAR
 
 # Where between S/2 and S a reuse distance is put: far enough from both for a cache of limited ways.
 AIM = 0.7
+# First-level caches have few sets, which overflow by chance, so the sets that must fit them stay smaller.
+_NEAR_AIM = 0.6
 
 
 @dataclass
@@ -24,6 +27,10 @@ class Stream:
     lines: float = 1.0
     copies: int = 1  # threads or connections that each have one
     per_run: float = 0.0  # visits that one owner of a copy makes in a row
+
+    @property
+    def wanted_distance(self) -> float:
+        return (AIM if self.working_set > NEAR else _NEAR_AIM) * self.working_set / LINE
 
     def footprint(self, load: int, requests: float) -> float:
         """The distinct lines that it touches over so many requests."""
@@ -49,10 +56,10 @@ def solve(streams: list[Stream]) -> None:
     """Sets `lines` of each stream that has a working set."""
     unknown = sorted((stream for stream in streams if stream.working_set), key=lambda stream: stream.working_set)
     for stream in unknown:
-        stream.lines = AIM * stream.working_set / LINE
+        stream.lines = stream.wanted_distance
     for sweep in range(8):
         for stream in unknown:
-            before, wanted = stream.lines, AIM * stream.working_set / LINE
+            before, wanted = stream.lines, stream.wanted_distance
             low, high = 1.0, max(1.0, wanted)
             for _ in range(12):
                 stream.lines = math.sqrt(low * high)
