@@ -33,9 +33,7 @@ class Load:
     name: str = argument(Name(), "The load's name.")
     target: str = setting(Reference("service"), "The service that it drives, at its first listener.")
     connections: int = setting(Quantity("count", 1, 10**6), "Connections held open.", 1)
-    rate: float | None = setting(
-        Quantity("rate", 0.001, 10**9), "Requests a second, over all connections.", None
-    )
+    rate: float | None = setting(Quantity("rate", 0.001, 10**9), "Requests a second, over all connections.", None)
     arrivals: str = setting(words("poisson", "even"), "How an open loop spaces its requests.", "poisson")
     pipeline: int = setting(Quantity("count", 1, 4096), "Requests that a connection sends together.", 1)
     think: int = setting(
@@ -56,9 +54,7 @@ class Provenance:
     """How the spec was made."""
 
     dslc: str | None = setting(Text(), "The version of dslc that made it.", None)
-    seed: int = setting(
-        Quantity("count", 0, 2**63 - 1), "The seed that builds it, unless `--seed` is given.", 0
-    )
+    seed: int = setting(Quantity("count", 0, 2**63 - 1), "The seed that builds it, unless `--seed` is given.", 0)
 
 
 @dataclass(frozen=True, kw_only=True)

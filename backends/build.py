@@ -1,0 +1,78 @@
+"""From a spec to an executable: a service's clone, or a load's generator."""
+
+from __future__ import annotations
+
+import platform
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from dslc.backends.c_program import load_source, service_source
+from dslc.backends.direct.emit import emit_assembly
+from dslc.backends.link import assemble, compile_tables, link, runtime_library
+from dslc.errors import DslcError
+from dslc.host.files import require_writable, write_whole
+from dslc.ir.bodies.lower import lower_bodies
+from dslc.ir.bodies.printer import print_bodies
+from dslc.ir.bodies.program import BodyProgram
+from dslc.ir.skeleton.lower import lower_skeleton
+from dslc.ir.skeleton.printer import print_skeleton
+from dslc.ir.skeleton.traffic import lower_traffic
+from dslc.model.printer import print_spec
+from dslc.model.service import Service
+from dslc.model.spec import Load, Spec
+
+SPEC_SECTION = ".dslc.spec"
+
+
+def build_service(
+    spec: Spec, service: Service, output: Path, *, static: bool = False, isa: str | None = None, embed: bool = True
+) -> list[str]:
+    """Writes the clone, and returns the warnings."""
+    require_writable(output)
+    with _workshop() as folder, ThreadPoolExecutor(2) as meanwhile:
+        runtime = meanwhile.submit(runtime_library)
+        bodies = lower_bodies(spec, service, isa)
+        skeleton = lower_skeleton(spec, service, bodies)
+        tables = meanwhile.submit(compile_tables, folder, service_source(skeleton))
+        objects = [_bodies_object(folder, bodies), tables.result()]
+        if embed:
+            (folder / "spec.svc").write_text(print_spec(spec), encoding="utf-8")
+            objects.append(assemble(folder, "spec", f'.section {SPEC_SECTION},"",@progbits\n.incbin "spec.svc"\n'))
+        runtime.result()
+        write_whole(output, link(folder, "main", objects, static=static).read_bytes(), executable=True)
+    return [*bodies.warnings, *skeleton.warnings]
+
+
+def emit_service(spec: Spec, service: Service, form: str, *, isa: str | None = None) -> tuple[str, list[str]]:
+    """The service's `ir`, or the `asm` of its bodies, and the warnings."""
+    bodies = lower_bodies(spec, service, isa)
+    skeleton = lower_skeleton(spec, service, bodies)
+    text = emit_assembly(bodies) if form == "asm" else f"{print_skeleton(skeleton)}\n{print_bodies(bodies)}"
+    return text, [*bodies.warnings, *skeleton.warnings]
+
+
+def build_load_generator(spec: Spec, load: Load, output: Path) -> list[str]:
+    warnings: list[str] = []
+    source = load_source(lower_traffic(spec, load, warnings))
+    with _workshop() as folder:
+        write_whole(output, link(folder, "load_main", [compile_tables(folder, source)]).read_bytes(), executable=True)
+    return warnings
+
+
+def _bodies_object(folder: Path, bodies: BodyProgram) -> Path:
+    """All that a back end does: an object file with the bodies' symbols and the tables of runtime/body.c."""
+    return assemble(folder, "bodies", emit_assembly(bodies))
+
+
+@contextmanager
+def _workshop() -> Iterator[Path]:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise DslcError(
+            f"clones are built on x86-64 Linux, and this is {platform.machine()} {platform.system()}",
+            "Copy the spec to such a machine; `check`, `fmt`, `show` and `diff` work here.",
+        )
+    with tempfile.TemporaryDirectory(prefix="dslc-build-") as folder:
+        yield Path(folder)

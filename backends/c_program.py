@@ -1,0 +1,178 @@
+"""A skeleton as the tables of runtime/program.h, and a load as those of runtime/load.h."""
+
+from __future__ import annotations
+
+from dslc.backends.c_routines import define_routine, group_address
+from dslc.backends.c_source import Source, padded, record, string
+from dslc.ir.skeleton import program as ir
+from dslc.ir.skeleton.routes import tag_bits
+from dslc.model.service import Listener
+
+_NO_SECOND_READ = 2**32 - 1
+
+
+def service_source(skeleton: ir.Skeleton) -> str:
+    source = Source()
+    source.add(f"static const struct group groups[{len(skeleton.groups)}];")
+    files = _named_array(source, "file", [_file(file) for file in skeleton.files])
+    listeners = _named_array(source, "listener", [_listener(skeleton, each) for each in skeleton.listeners])
+    groups = _named_array(source, "group", [_group(source, skeleton, index) for index in range(len(skeleton.groups))])
+    routines = [routine for group in skeleton.groups for routine in group.routines]
+    calls = any(isinstance(operation, ir.Call) for routine in routines for operation in routine.operations)
+    return _with_program(
+        source,
+        skeleton.loads,
+        name=string(skeleton.name),
+        seed=skeleton.seed,
+        resident=skeleton.resident,
+        isa_level=skeleton.isa_level,
+        slots=max((routine.slots for routine in routines), default=0),
+        mutexes=skeleton.mutexes,
+        start_calls=calls and "calls_start",
+        listeners=listeners,
+        listener_count=len(skeleton.listeners),
+        groups=groups,
+        group_count=len(skeleton.groups),
+        files=files,
+        file_count=len(skeleton.files),
+    )
+
+
+def load_source(load: ir.Traffic) -> str:
+    return _with_program(Source(), (load,))
+
+
+def _with_program(source: Source, loads: tuple[ir.Traffic, ...], **members: object) -> str:
+    table = source.array("load", [_load(source, load) for load in loads])
+    source.add(f"const struct program program = {record(**members, loads=table, load_count=len(loads))};")
+    return source.text()
+
+
+def _named_array(source: Source, kind: str, rows: list[str]) -> str | None:
+    """One that routines and other tables refer to by index."""
+    if not rows:
+        return None
+    source.add(f"static const struct {kind} {kind}s[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "};")
+    return f"{kind}s"
+
+
+def _file(scratch: ir.ScratchFile) -> str:
+    file = scratch.file
+    return record(
+        path=string(scratch.path),
+        size=scratch.size,
+        append=file.append,
+        direct=file.direct,
+        sync_data=file.sync == "data",
+        sync_all=file.sync == "all",
+        written=scratch.written,
+    )
+
+
+def _listener(skeleton: ir.Skeleton, listener: Listener) -> str:
+    servers = [group.threads.name for group in skeleton.groups if group.threads.serves == listener.name]
+    return record(
+        name=string(listener.name),
+        protocol=string(listener.protocol),
+        port=listener.port,
+        backlog=listener.backlog,
+        send_buffer=listener.send_buffer,
+        receive_buffer=listener.receive_buffer,
+        nodelay=listener.nodelay,
+        keepalive=listener.keepalive,
+        reuseport=listener.reuseport,
+        defer_accept=listener.defer_accept,
+        close_after=listener.close_after,
+        servers=f"(const struct group *const[]){{{', '.join(group_address(skeleton, name) for name in servers)}, NULL}}",
+    )
+
+
+def _group(source: Source, skeleton: ir.Skeleton, index: int) -> str:
+    group = skeleton.groups[index]
+    threads, protocol = group.threads, skeleton.protocol_of(group)
+    symbols = {id(routine): f"routine_{index}_{number}" for number, routine in enumerate(group.routines)}
+    for routine in group.routines:
+        define_routine(source, skeleton, routine, symbols[id(routine)])
+    handlers = {name: symbols[id(routine)] for name, routine in group.handlers.items()}
+    listeners = {listener.name: f"&listeners[{number}]" for number, listener in enumerate(skeleton.listeners)}
+    mask = _cpu_mask(threads.cpus) if threads.cpus else []
+    at_edge = threads.read_size if threads.trigger == "edge" else _NO_SECOND_READ
+    return record(
+        parse=protocol and f"{protocol}_parse_request",
+        routes=protocol and source.array("route", _routes(group, protocol, handlers)),
+        timeout=threads.timeout or "NEVER",
+        read_size=threads.read_size,
+        reread_at=1 if threads.drain else at_edge,
+        read_call=f"SYS_{threads.read}",
+        write_call=f"SYS_{threads.write}",
+        io=f"IO_{threads.io.upper()}",
+        defers_replies=threads.flush == "turn" and threads.io != "blocking",
+        precise=group.precise,
+        ordered=protocol != "framed",
+        forks=threads.kind == "process",
+        listens=group.listens,
+        trigger=f"TRIGGER_{threads.trigger.upper()}",
+        wake=threads.wake and f"WAKE_{threads.wake.upper()}",
+        lifetime=threads.count.upper() if isinstance(threads.count, str) else "FIXED",
+        name=string(threads.name),
+        count=threads.count if isinstance(threads.count, int) else 1,
+        nice=threads.nice,
+        cpus=mask and f"(const uint64_t[]){{{', '.join(map(hex, mask))}}}",
+        cpus_size=8 * len(mask),
+        serves=threads.serves and listeners[threads.serves],
+        accepts=threads.accepts and listeners[threads.accepts],
+        timers=source.array("timer", [f"{{{period}, {symbols[id(each)]}}}" for period, each in group.timers]),
+        timer_count=len(group.timers),
+        **{f"on_{event}": symbols[id(routine)] for event, routine in group.events.items()},
+    )
+
+
+def _routes(group: ir.Group, protocol: str, symbols: dict[str, str]) -> list[str]:
+    if protocol == "opaque":
+        bits = tag_bits(len(group.routes))
+        tagged = [symbols[route.handler] for route in group.routes]
+        return [f"{{NULL, {bits}, {symbol}}}" for symbol in tagged + ["NULL"] * (2**bits - len(tagged))]
+    rows = [f"{{{padded(route.text)}, {len(route.text)}, {symbols[route.handler]}}}" for route in group.routes]
+    return [*rows, record(routine=group.fallback and symbols[group.fallback])]
+
+
+def _cpu_mask(cpus: str) -> list[int]:
+    mask = 0
+    for part in cpus.split(","):
+        first, _, last = part.partition("-")
+        mask |= (2 << int(last or first)) - (1 << int(first))
+    return [mask >> shift & (2**64 - 1) for shift in range(0, mask.bit_length(), 64)]
+
+
+def _load(source: Source, load: ir.Traffic) -> str:
+    classes = [
+        record(
+            question=record(
+                text=padded(each.text),
+                length=len(each.text),
+                header=each.header,
+                number=each.tag,
+                number_bits=load.tag_bits,
+                answered=each.answered,
+            ),
+            size=source.distribution(each.size),
+            elements=source.distribution(each.elements),
+            may_be_refused=each.may_be_refused,
+        )
+        for each in load.classes
+    ]
+    return record(
+        name=string(load.name),
+        write=f"{load.protocol}_write_request",
+        parse=f"{load.protocol}_parse_reply",
+        classes=source.array("request_class", classes),
+        choice=source.distribution(load.choice),
+        gap=source.distribution(load.gap),
+        rate=load.rate,
+        seed=load.seed,
+        connections=load.connections,
+        pipeline=load.pipeline,
+        reconnect_after=load.reconnect_after,
+        think=load.think,
+        duration=load.duration,
+    )

@@ -1,0 +1,75 @@
+"""The pieces of C that a service's tables are written in. Text from a spec only ever becomes a string."""
+
+from __future__ import annotations
+
+from dslc.ir.skeleton.draws import Draw, Span
+
+_PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _-.,:/")
+
+
+def string(text: str | bytes) -> str:
+    data = text.encode() if isinstance(text, str) else text
+    return '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in data) + '"'
+
+
+def padded(text: bytes) -> str:
+    return f"PADDED({string(text)})"
+
+
+def record(**members: object) -> str:
+    """An initialiser. Members that are None, false or 0 are left to their default of zero."""
+    given = (f".{name} = {'true' if value is True else value}" for name, value in members.items() if value)
+    return "{" + (", ".join(given) or "0") + "}"
+
+
+class Source:
+    """A C file under construction: definitions in order, each made once."""
+
+    def __init__(self) -> None:
+        self._parts = ['#include "load.h"', '#include "steps.h"', ""]
+        self._names: dict[tuple[str, str], str] = {}
+
+    def text(self) -> str:
+        return "\n".join(self._parts) + "\n"
+
+    def add(self, definition: str) -> None:
+        if definition not in self._parts:
+            self._parts.append(definition)
+
+    def array(self, kind: str, rows: list[str]) -> str:
+        """The name of a constant array of `struct kind`, or NULL if it would be empty."""
+        key = (kind, "".join(f"    {row},\n" for row in rows))
+        if rows and key not in self._names:
+            self._names[key] = f"{kind}_{len(self._names)}"
+            self._parts.append(f"static const struct {kind} {self._names[key]}[] = {{\n{key[1]}}};")
+        return self._names.get(key, "NULL")
+
+    def distribution(self, draw: Draw) -> str:
+        columns = [
+            f"{{{round(share * 2**32)}, {{{_range(first)}, {_range(second)}}}}}"
+            for share, first, second in alias_table(draw)
+        ]
+        return f"{{{self.array('column', columns)}, {len(columns)}}}"
+
+    def drawn(self, draw: Draw) -> str:
+        """An expression, in a routine, for one draw."""
+        if draw.is_constant:
+            return str(draw.lowest)
+        return f"draw(&worker->random, (struct distribution){self.distribution(draw)})"
+
+
+def _range(span: Span) -> str:
+    return f"{{{span.low}, {span.high - span.low + 1}}}"
+
+
+def alias_table(draw: Draw) -> list[tuple[float, Span, Span]]:
+    """Walker's table: equally likely columns, each of two spans and the share of the first."""
+    heights = [(span.share * len(draw.spans), span) for span in draw.spans]
+    low, high = [each for each in heights if each[0] < 1], [each for each in heights if each[0] >= 1]
+    columns = []
+    while low and high:
+        (height, span), (other_height, other) = low.pop(), high.pop()
+        columns.append((height, span, other))
+        left = other_height - (1 - height)
+        (low if left < 1 else high).append((left, other))
+    return columns + [(1.0, span, span) for _, span in (*low, *high)]

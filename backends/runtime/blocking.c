@@ -1,0 +1,63 @@
+/* Workers that wait in the call itself: in read, in accept, or for a task. */
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "connection.h"
+#include "listeners.h"
+#include "mailbox.h"
+
+/* A blocked read or accept cannot be given a timeout for each call, so the socket has a standing one. */
+static void limit_waits(const struct group *group, int socket) {
+    int64_t limit = group->timeout;
+    for (unsigned index = 0; index < group->timer_count; index++)
+        limit = (int64_t)smaller(limit, group->timers[index].period);
+    if (limit == NEVER) return;
+    struct timeval time = {limit / SECOND, limit % SECOND / MICROSECOND};
+    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &time, sizeof time);
+}
+
+HOT void blocking_serve(struct worker *worker, struct connection *connection) {
+    const struct group *group = worker->group;
+    if (!group->listens) limit_waits(group, connection->fd);
+    while (likely(!(connection->flags & CLOSING))) {
+        timers_run(worker);
+        long received = unlikely(connection->flags & HELD) ? connection_read_held(worker, connection, group->on_wakeup)
+                                                           : connection_read(worker, connection, group->on_wakeup);
+        if (unlikely(received <= 0) && received != -EAGAIN && received != -EINTR) connection->flags |= CLOSING;
+    }
+    connection_settle(worker, connection);
+}
+
+static _Noreturn void accept_for_ever(struct worker *worker, const struct listener *listener, uint32_t role) {
+    struct connection posing = {.fd = listener_socket(worker, listener), .flags = role};
+    limit_waits(worker->group, posing.fd);
+    for (;;) {
+        timers_run(worker);
+        listener_accept(worker, &posing);
+    }
+}
+
+static _Noreturn void take_tasks_for_ever(struct worker *worker) {
+    for (;;) {
+        bool waited;
+        struct request *task = group_take(worker, timers_run(worker), &waited);
+        if (waited) trigger_run(worker, worker->group->on_wakeup, NULL);
+        if (task) request_resume(worker, task);
+    }
+}
+
+void blocking_run(struct worker *worker) {
+    const struct group *group = worker->group;
+    if (group->lifetime == PER_CONNECTION) {
+        connection_adopt(worker, worker->first_socket);
+    } else if (group->lifetime == PER_REQUEST) {
+        trigger_run(worker, group->on_wakeup, NULL);
+        request_resume(worker, worker->first_task);
+    } else if (group->accepts) {
+        accept_for_ever(worker, group->accepts, OTHERS_LISTENER);
+    } else if (group->listens) {
+        accept_for_ever(worker, group->serves, OWN_LISTENER);
+    } else {
+        take_tasks_for_ever(worker);
+    }
+}

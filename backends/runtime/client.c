@@ -1,0 +1,179 @@
+/* Sending a batch of requests, and reading its replies. */
+#include "client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+static void watch(struct driver *driver, struct client *client, int operation, bool writing) {
+    struct epoll_event event = {EPOLLIN | (writing ? EPOLLOUT : 0), {.ptr = client}};
+    epoll_ctl(driver->epoll, operation, client->fd, &event);
+    client->writing = writing;
+}
+
+bool client_connect(struct driver *driver, struct client *client, int64_t patience) {
+    int fd = socket(driver->address.any.sa_family, SOCK_STREAM | (patience ? 0 : SOCK_NONBLOCK), 0);
+    struct timeval limit = {patience / SECOND, patience % SECOND / MICROSECOND};
+    if (fd >= 0) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (fd >= 0 && patience) setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    if (fd < 0 || (connect(fd, &driver->address.any, driver->address.length) && (patience || errno != EINPROGRESS))) {
+        driver->connect_error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+        if (fd >= 0) close(fd);
+        return false;
+    }
+    if (patience) fcntl(fd, F_SETFL, O_NONBLOCK);
+    client->fd = fd;
+    watch(driver, client, EPOLL_CTL_ADD, false);
+    return true;
+}
+
+static void disconnect(struct client *client) {
+    if (client->fd < 0) return;
+    if (forks_while_serving) shutdown(client->fd, SHUT_RDWR); /* under --drive, forked workers hold copies */
+    close(client->fd);
+    client->fd = -1;
+    client->carried = client->held.length = client->unsent.length = 0;
+    client->writing = false;
+    client->message = (struct message){0};
+}
+
+void client_abandon(struct client *client, uint64_t *count) {
+    *count += client->batch - client->done;
+    client->batch = client->done = 0;
+    client->busy = false;
+    disconnect(client);
+}
+
+/* Passes over requests that get no reply, and ends the batch if nothing is left of it. */
+static void advance(struct driver *driver, struct client *client) {
+    const struct load *load = driver->load;
+    if (client->writing && !load->classes[client->classes[client->batch - 1]].question.answered) return;
+    for (; client->done < client->batch; client->done++, driver->tally->answered++)
+        if (load->classes[client->classes[client->done]].question.answered) return;
+    if (client->writing) return;
+    client->busy = false;
+    if (load->reconnect_after && client->carried >= load->reconnect_after) disconnect(client);
+}
+
+/* Returns how many bytes are left, or -1. */
+static long write_some(struct driver *driver, struct client *client, const char *bytes, size_t length) {
+    long sent = system_call(SYS_sendto, client->fd, bytes, length, MSG_NOSIGNAL);
+    if (sent == -EAGAIN) sent = 0;
+    if (sent < 0) {
+        driver->connect_error = (int)-sent;
+        client_abandon(client, &driver->tally->dropped);
+        return -1;
+    }
+    driver->tally->bytes_sent += (uint64_t)sent;
+    if (client->writing != ((size_t)sent < length)) watch(driver, client, EPOLL_CTL_MOD, !client->writing);
+    return (long)length - sent;
+}
+
+/* Sends the requests of the batch that have not ended. */
+static void send_rest(struct driver *driver, struct client *client) {
+    const struct load *load = driver->load;
+    struct canvas *canvas = &driver->canvas;
+    if (client->fd < 0 && !client_connect(driver, client, 0)) {
+        client_abandon(client, &driver->tally->dropped);
+        return;
+    }
+    for (uint32_t index = client->done; index < client->batch; index++) {
+        const struct request_class *class = &load->classes[client->classes[index]];
+        size_t size = draw(&driver->random, class->size), elements = draw(&driver->random, class->elements);
+        if (canvas_used(canvas) + size > 2 * (size_t)LARGEST_PAYLOAD) fail("one batch of requests is over 1 GiB. Lower `pipeline`.");
+        load->write(canvas, &class->question, size, elements, driver->next_id++);
+        client->carried++;
+    }
+    long left = write_some(driver, client, canvas->base, canvas_used(canvas));
+    if (left > 0) {
+        buffer_reserve(&client->unsent, client->unsent.length = (size_t)left);
+        memcpy(client->unsent.bytes, canvas->cursor - left, (size_t)left);
+        client->unsent_from = 0;
+    }
+    canvas_wipe(canvas);
+    if (left >= 0) advance(driver, client);
+}
+
+void client_send(struct driver *driver, struct client *client, uint32_t batch, int64_t intended) {
+    for (uint32_t index = 0; index < batch; index++) client->classes[index] = (uint16_t)draw(&driver->random, driver->load->choice);
+    client->batch = batch;
+    client->done = 0;
+    client->intended = intended;
+    client->busy = true;
+    send_rest(driver, client);
+}
+
+static const struct request_class *awaited(const struct driver *driver, struct client *client) {
+    for (; client->done < client->batch; client->done++, driver->tally->answered++) {
+        const struct request_class *class = &driver->load->classes[client->classes[client->done]];
+        if (class->question.answered) return class;
+    }
+    return NULL;
+}
+
+/* False if the connection has been closed. */
+static bool take_reply(struct driver *driver, struct client *client, const struct request_class *class, int64_t now) {
+    struct tally *tally = driver->tally;
+    struct message *message = &client->message;
+    tally->answered++;
+    tally->refused += message->verdict == REFUSED && !class->may_be_refused;
+    histogram_add(&tally->latency, (uint64_t)(now - client->intended), 1);
+    message->verdict = PENDING;
+    client->done++;
+    if (!(message->traits & LAST_MESSAGE)) return true;
+    disconnect(client);
+    if (client->done < client->batch) send_rest(driver, client);
+    else client->busy = false;
+    return false;
+}
+
+static void read_replies(struct driver *driver, struct client *client, const char *at, char *end) {
+    struct message *message = &client->message;
+    int64_t now = clock_now();
+    *end = '\n';
+    while (at != end) {
+        const struct request_class *class = awaited(driver, client);
+        const char *before = at;
+        if (class && !message->skip) at = driver->load->parse(message, &class->question, at, end);
+        if (!class || message->verdict == GARBLED) {
+            driver->tally->garbled += !class;
+            client_abandon(client, &driver->tally->garbled);
+            return;
+        }
+        size_t passed = smaller(message->skip, (size_t)(end - at));
+        at += passed;
+        message->skip -= passed;
+        if (message->verdict && !message->skip && !take_reply(driver, client, class, now)) return;
+        if (at == before) break;
+    }
+    if ((client->held.length = (size_t)(end - at))) {
+        buffer_reserve(&client->held, client->held.length);
+        memmove(client->held.bytes, at, client->held.length);
+    }
+    advance(driver, client);
+}
+
+void client_attend(struct driver *driver, struct client *client, uint32_t events) {
+    struct buffer *held = &client->held, *unsent = &client->unsent;
+    if (client->fd < 0) return;
+    if (unlikely(client->writing) && events & EPOLLOUT) {
+        long left = write_some(driver, client, unsent->bytes + client->unsent_from, unsent->length - client->unsent_from);
+        if (left < 0) return;
+        client->unsent_from = unsent->length - (size_t)left;
+        advance(driver, client);
+        if (events == EPOLLOUT || client->fd < 0) return;
+    }
+    if (held->length) buffer_reserve(held, held->length + CLIENT_READ_SIZE);
+    char *start = held->length ? held->bytes : driver->input;
+    long received = system_call(SYS_recvfrom, client->fd, start + held->length, CLIENT_READ_SIZE);
+    if (likely(received > 0)) {
+        driver->tally->bytes_received += (uint64_t)received;
+        read_replies(driver, client, start, start + held->length + received);
+    } else if (received == 0 && client->message.skip > UNTIL_CLOSED / 2) {
+        take_reply(driver, client, awaited(driver, client), clock_now());
+    } else if (received != -EAGAIN) {
+        client_abandon(client, &driver->tally->dropped);
+    }
+}

@@ -1,0 +1,87 @@
+/* Creating, filling and removing scratch files. */
+#include "files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "random.h"
+#include "shared.h"
+
+static struct scratch_file *files;
+static char folder[PATH_MAX]; /* empty until it is the working directory */
+
+struct scratch_file *scratch_file(const struct file *file) { return &files[file - program.files]; }
+
+static void enter_folder(const char *parent) {
+    if (!parent) parent = getenv("TMPDIR");
+    /* /tmp is often in memory, where reads never reach a disk. */
+    if (!parent || !*parent) parent = access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
+    char name[] = "dslc-XXXXXX";
+    if (chdir(parent) || !mkdtemp(name) || chdir(name))
+        fail("cannot make a scratch folder in %s: %s. Give --data-dir a folder that can be written.", parent, strerror(errno));
+    snprintf(folder, sizeof folder, "../%s", name);
+}
+
+static _Noreturn void cannot(const char *verb, const struct file *file) {
+    const char *remedy = errno == EINVAL && file->direct ? "This file system lacks O_DIRECT; give --data-dir another."
+                                                         : "Give --data-dir a place with more room, or lower its `size`.";
+    fail("cannot %s the file `%s`: %s. %s", verb, file->path, strerror(errno), remedy);
+}
+
+/* Printable, so that it can be a payload, and random, so that no file system can shrink it much. */
+static void fill(int fd, const struct file *file) {
+    uint64_t *block = map_memory(MIB), random = program.seed;
+    for (uint64_t done = 0; done < file->size;) {
+        size_t length = smaller(file->size - done, MIB);
+        for (size_t word = 0; word * sizeof *block < length; word++)
+            block[word] = (random_next(&random) & 0x3f3f3f3f3f3f3f3f) + 0x3030303030303030;
+        ssize_t written = write(fd, block, length);
+        if (written < 0) cannot("fill", file);
+        done += (uint64_t)written;
+    }
+    munmap(block, MIB);
+    /* Otherwise the filling would be written back during the measurement. */
+    if (file->size > MIB && fdatasync(fd)) cannot("fill", file);
+}
+
+static void create(const struct file *file) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", file->path);
+    for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd < 0) cannot("create", file);
+    if (!file->append) fill(fd, file);
+    close(fd);
+    struct scratch_file *scratch = scratch_file(file);
+    scratch->length = file->append ? 0 : file->size;
+    scratch->flags = (file->written ? O_RDWR : O_RDONLY) | (file->append ? O_APPEND : 0) | (file->direct ? O_DIRECT : 0) |
+                     (file->sync_data ? O_DSYNC : 0) | (file->sync_all ? O_SYNC : 0);
+    if ((scratch->fd = open(path, scratch->flags)) < 0) cannot("open", file);
+}
+
+void files_create(const char *parent) {
+    if (!program.file_count) return;
+    files = shared_allocate(program.file_count * sizeof *files);
+    enter_folder(parent);
+    for (unsigned index = 0; index < program.file_count; index++) create(&program.files[index]);
+}
+
+void files_remove(void) {
+    if (!*folder) return;
+    for (unsigned index = 0; index < program.file_count; index++) {
+        char path[PATH_MAX];
+        unlink(strcpy(path, program.files[index].path));
+        for (char *slash; (slash = strrchr(path, '/')); rmdir(path)) *slash = '\0';
+    }
+    rmdir(folder);
+}

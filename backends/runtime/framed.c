@@ -1,0 +1,64 @@
+/* dslc's own protocol, in which a request names its handler and replies may come in any order.
+
+   A message is a header, the handler's name and the payload. The header, big-endian:
+   version (1 byte), kind (1), length of the name (2), id (4), length of the payload (4). */
+#include "protocol.h"
+
+enum { HEADER = 12, FORMAT_VERSION = 1 };
+enum kind { CALL, ONE_WAY, REPLY, FAILURE };
+
+INLINE char *put_header(char *at, enum kind kind, size_t name, uint32_t id, size_t size) {
+    store_big32(at, FORMAT_VERSION << 24 | kind << 16 | (uint32_t)name);
+    store_big32(at + 4, id);
+    store_big32(at + 8, (uint32_t)size);
+    return at + HEADER;
+}
+
+HOT void framed_write_reply(struct worker *worker, struct request *request, const struct reply *reply, size_t size,
+                            size_t elements UNUSED) {
+    const struct message *message = &request->connection->message;
+    bool resumed = request->resume_at; /* then the parser has moved on to other requests */
+    if (unlikely((resumed ? request->traits : message->traits) == ONE_WAY)) return;
+    char *at = put_header(reply_begin(worker, request, reply, 0, size), reply->form == FORM_ERROR ? FAILURE : REPLY, 0,
+                          resumed ? request->id : message->number, size);
+    worker->canvas.cursor = reply_payload(worker, request, reply, at, size);
+}
+
+static enum outcome unknown(struct worker *worker, struct request *request) {
+    framed_write_reply(worker, request, &(const struct reply){.form = FORM_ERROR}, 0, 0);
+    return DONE;
+}
+
+static enum outcome malformed(struct worker *worker UNUSED, struct request *request) { return hang_up(request); }
+
+HOT const char *framed_parse_request(struct message *message, const struct route *routes, const char *at,
+                                     const char *end) {
+    if (unlikely(*at != FORMAT_VERSION)) return at == end ? at : reject(message, malformed, end);
+    if (unlikely(end - at < HEADER)) return at;
+    size_t name = load_big16(at + 2), size = load_big32(at + 8);
+    if (unlikely((uint8_t)at[1] > ONE_WAY || size > LARGEST_PAYLOAD)) return reject(message, malformed, end);
+    if (unlikely((size_t)(end - at) < HEADER + name)) return at;
+    const struct route *route = route_of_word(routes, at + HEADER, name, 0);
+    message->routine = likely(route->length) ? route->routine : unknown;
+    message->traits = (uint8_t)at[1];
+    message->number = load_big32(at + 4);
+    message->skip = size;
+    return at + HEADER + name;
+}
+
+void framed_write_request(struct canvas *canvas, const struct question *question, size_t size, size_t elements UNUSED,
+                          uint32_t id) {
+    char *at = canvas_reserve(canvas, question->length + size);
+    at = put_header(at, question->answered ? CALL : ONE_WAY, question->length, id, size);
+    canvas->cursor = canvas_skip(canvas, put_bytes(at, question->text, question->length), size);
+}
+
+const char *framed_parse_reply(struct message *message, const struct question *question UNUSED, const char *at,
+                               const char *end) {
+    if (end - at < HEADER) return at;
+    if (*at != FORMAT_VERSION || (at[1] != REPLY && at[1] != FAILURE)) return garbled(message, end);
+    message->verdict = at[1] == REPLY ? ACCEPTED : REFUSED;
+    message->number = load_big32(at + 4);
+    message->skip = (uint64_t)load_big16(at + 2) + load_big32(at + 8);
+    return at + HEADER;
+}

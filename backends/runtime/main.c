@@ -1,0 +1,148 @@
+/* A clone from its command line to its first request. */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "files.h"
+#include "listeners.h"
+#include "load.h"
+#include "options.h"
+#include "resident.h"
+#include "shared.h"
+
+static const char usage[] =
+    "A synthetic service, built by dslc. It stops on SIGTERM or Ctrl-C.\n"
+    "\n"
+    "  --host ADDRESS   where to listen (127.0.0.1)\n"
+    "  --port N         the first listener's port; 0 picks a free one\n"
+    "  --port NAME=N    another listener's\n"
+    "  --data-dir DIR   where to make the scratch folder ($TMPDIR, or /var/tmp)\n"
+    "  --drive LOAD     send itself this load of its spec, print the result as JSON, and exit\n"
+    "  --requests N     with --drive: this many, in place of the load's duration\n"
+    "  --warmup N       with --drive: this many first, which are not measured";
+
+static struct settings {
+    const char *host, *data_folder;
+    int *ports; /* by listener; negative until known */
+    bool drives;
+    struct load load;
+} settings = {.host = "127.0.0.1"};
+
+static void read_port(const struct options *options) {
+    const char *text = options->value, *equals = strchr(text, '=');
+    for (unsigned index = 0; index < program.listener_count; index++) {
+        const char *name = program.listeners[index].name;
+        if (equals && (strlen(name) != (size_t)(equals - text) || strncmp(name, text, strlen(name)))) continue;
+        settings.ports[index] = (int)option_number(options, equals ? equals + 1 : text, UINT16_MAX);
+        return;
+    }
+    options_refuse(options, "there is no listener for", text);
+}
+
+static void read_load(const struct options *options) {
+    for (unsigned index = 0; index < program.load_count; index++) {
+        if (strcmp(program.loads[index].name, options->value)) continue;
+        settings.load = program.loads[index];
+        settings.drives = true;
+        return;
+    }
+    for (unsigned index = 0; index < program.load_count; index++) say("it has the load `%s`", program.loads[index].name);
+    options_refuse(options, "there is no load", options->value);
+}
+
+static void read_settings(char **arguments) {
+    struct options options = {.next = arguments, .usage = usage};
+    uint64_t requests = 0, warmup = 0;
+    settings.ports = map_memory((program.listener_count + 1) * sizeof *settings.ports);
+    for (unsigned index = 0; index < program.listener_count; index++) settings.ports[index] = -1;
+    while (options_remain(&options)) {
+        if (option_is(&options, "--host")) settings.host = options.value;
+        else if (option_is(&options, "--port")) read_port(&options);
+        else if (option_is(&options, "--data-dir")) settings.data_folder = options.value;
+        else if (option_is(&options, "--drive")) read_load(&options);
+        else if (option_is(&options, "--requests")) requests = option_number(&options, options.value, INT64_MAX / 2);
+        else if (option_is(&options, "--warmup")) warmup = option_number(&options, options.value, INT64_MAX / 2);
+        else options_refuse(&options, "there is no option", *options.next);
+    }
+    if (!settings.drives && (requests || warmup)) options_refuse(&options, "--requests and --warmup need", "--drive LOAD");
+    settings.load.requests = requests;
+    settings.load.warmup = warmup;
+    if (requests) settings.load.duration = NEVER;
+    for (unsigned index = 0; index < program.listener_count; index++)
+        if (settings.ports[index] < 0) settings.ports[index] = settings.drives ? 0 : program.listeners[index].port;
+}
+
+#define HAS(feature) __builtin_cpu_supports(feature)
+
+static void require_instruction_set(void) {
+    bool levels[] = {
+        true,
+        HAS("ssse3") && HAS("sse4.2") && HAS("popcnt"),
+        HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2"),
+        HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"),
+    };
+    for (unsigned level = 1; level <= program.isa_level; level++)
+        if (!levels[level])
+            fail("it was built for x86-64-v%u, which this CPU lacks. Build it again with --isa x86-64%s.",
+                 program.isa_level + 1, (const char *[]){"", "-v2", "-v3"}[level - 1]);
+}
+
+static void clean_up(void) {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    workers_stop();
+    files_remove();
+}
+
+static void stop(int signal UNUSED) { finish(0); }
+
+static void handle_signals(void) {
+    before_exit = clean_up;
+    const int stops[] = {SIGTERM, SIGINT, SIGHUP};
+    for (size_t index = 0; index < COUNT(stops); index++)
+        if (signal(stops[index], stop) == SIG_IGN && stops[index] == SIGHUP) signal(SIGHUP, SIG_IGN); /* nohup */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static void *drive(void *unused UNUSED) { finish(load_run(&settings.load, settings.host, settings.ports[0])); }
+
+static bool any_group_forks(void) {
+    for (unsigned index = 0; index < program.group_count; index++)
+        if (program.groups[index].forks) return true;
+    return false;
+}
+
+int main(int count UNUSED, char **arguments) {
+    program_name = program.name;
+    /* Messages must never go to a socket that took the place of a closed standard stream. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) break;
+    read_settings(arguments + 1);
+    require_instruction_set();
+    handle_signals();
+    raise_descriptor_limit();
+    shared_start(any_group_forks());
+    listeners_bind(settings.host, settings.ports);
+    files_create(settings.data_folder);
+    if (program.start_calls) program.start_calls();
+    if (!bodies_start(program.seed)) fail("cannot map the working sets: %s. Make the bodies' `data` smaller.", strerror(errno));
+    workers_start();
+    resident_pad();
+    listeners_listen(settings.host, settings.ports);
+    workers_release();
+    pthread_t driver;
+    if (settings.drives) {
+        if ((errno = pthread_create(&driver, NULL, drive, NULL))) fail("cannot start the load: %s", strerror(errno));
+    } else {
+        for (unsigned index = 0; index < program.listener_count; index++)
+            say("`%s` listens for %s on %s port %d", program.listeners[index].name, program.listeners[index].protocol,
+                settings.host, settings.ports[index]);
+        say("ready");
+    }
+    workers_join();
+}

@@ -1,0 +1,110 @@
+/* A protocol is four functions: a server parses requests and writes replies, and a client the reverse.
+
+   A parser is fed whatever has arrived, with the sentinel and slack of text.h. It consumes what it can,
+   and stops when a message is complete, when payload must be skipped, or when it needs more. What it
+   leaves is given to it again, with the next bytes. It never reads a payload. */
+#ifndef DSLC_PROTOCOL_H
+#define DSLC_PROTOCOL_H
+
+#include "connection.h"
+
+enum { LARGEST_PAYLOAD = 512 * MIB };
+
+enum form { FORM_VALUE, FORM_ARRAY, FORM_STATUS, FORM_INTEGER, FORM_MISSING, FORM_ERROR };
+
+struct reply {
+    enum form form;
+    uint32_t header;         /* HTTP: the size to pad the header to */
+    uint32_t start_length;   /* HTTP: the status line, and "Content-Length: " */
+    uint32_t file_pieces;
+    const char *start;       /* PADDED */
+    const struct file *file; /* the payload goes by sendfile, in `file_pieces` calls */
+};
+
+typedef void reply_writer(struct worker *worker, struct request *request, const struct reply *reply, size_t size,
+                          size_t elements);
+
+/* What a client knows of one class of request. */
+struct question {
+    const char *text; /* as in its route, PADDED; for HTTP, a method and a path */
+    uint32_t length;
+    uint32_t header;             /* HTTP: the size to pad the header to. memcached: the key's length */
+    uint32_t number, number_bits; /* opaque: the handler */
+    bool answered;
+};
+
+enum verdict { PENDING, ACCEPTED, REFUSED, GARBLED };
+/* In the `traits` of a reply: the server closes the connection after it. */
+enum { LAST_MESSAGE = 1 };
+/* As `skip`: the payload ends when the connection does. */
+#define UNTIL_CLOSED UINT64_MAX
+
+typedef void request_writer(struct canvas *canvas, const struct question *question, size_t size, size_t elements,
+                            uint32_t id);
+typedef const char *reply_parser(struct message *message, const struct question *question, const char *at,
+                                 const char *end);
+
+#define DECLARE_PROTOCOL(name)           \
+    request_parser name##_parse_request; \
+    reply_writer name##_write_reply;     \
+    request_writer name##_write_request; \
+    reply_parser name##_parse_reply
+
+DECLARE_PROTOCOL(http);
+DECLARE_PROTOCOL(resp);
+DECLARE_PROTOCOL(memcached);
+DECLARE_PROTOCOL(memcached_binary);
+DECLARE_PROTOCOL(framed);
+DECLARE_PROTOCOL(opaque);
+
+#define ROUTE(literal, steps) {PADDED(literal), sizeof literal - 1, steps}
+
+/* The route that is exactly this word, or else the table's last. */
+INLINE const struct route *route_of_word(const struct route *route, const char *word, size_t length, char fold) {
+    while (route->length && !(route->length == length && text_equals(word, route->text, length, fold))) route++;
+    return route;
+}
+
+/* Ends parsing with a routine that answers and closes. */
+INLINE const char *reject(struct message *message, routine *steps, const char *end) {
+    message->routine = steps;
+    message->skip = message->key_length = 0;
+    return end;
+}
+
+INLINE const char *garbled(struct message *message, const char *end) {
+    message->verdict = GARBLED;
+    message->skip = 0;
+    return end;
+}
+
+/* Room for a reply's framing, and for its payload unless that comes from a file. */
+INLINE char *reply_begin(struct worker *worker, struct request *request, const struct reply *reply, size_t framing,
+                         size_t size) {
+    return output_reserve(worker, request->connection, framing + (reply->file ? 0 : size));
+}
+
+INLINE char *reply_payload(struct worker *worker, struct request *request, const struct reply *reply, char *at,
+                           size_t size) {
+    if (likely(!reply->file)) return canvas_skip(&worker->canvas, at, size);
+    worker->canvas.cursor = at;
+    output_send_file(worker, request->connection, reply->file, size, reply->file_pieces);
+    return worker->canvas.cursor;
+}
+
+/* A whole reply that is a short literal. */
+#define REPLY_WITH(worker, request, literal) \
+    ((worker)->canvas.cursor = PUT(output_reserve(worker, (request)->connection, 0), literal))
+
+INLINE enum outcome hang_up(struct request *request) {
+    request->connection->flags |= CLOSING;
+    return DONE;
+}
+
+/* An integer of `size` digits, as far as 64 bits hold one. */
+INLINE char *put_digits(char *at, size_t size) {
+    __builtin_memset(at, '1', size > 16 ? 19 : 16);
+    return at + smaller(larger(size, 1), 19);
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* Measuring resident memory, and padding it. */
+#include "resident.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "worker.h"
+
+/* From the linker: the start of the executable, and the end of its initialised data. */
+extern const char __executable_start[], edata[];
+
+static uint64_t proportional_size(int process) {
+    char line[128];
+    snprintf(line, sizeof line, "/proc/%d/smaps_rollup", process);
+    FILE *rollup = fopen(line, "r");
+    unsigned long kibibytes = 0;
+    while (rollup && fgets(line, sizeof line, rollup) && sscanf(line, "Pss: %lu", &kibibytes) != 1) {}
+    if (rollup) fclose(rollup);
+    return kibibytes * KIB;
+}
+
+/* Generated code would otherwise become resident only as requests reach it, after the padding. */
+static void touch_executable(void) {
+    for (uintptr_t page = (uintptr_t)__executable_start; page < (uintptr_t)edata; page += PAGE)
+        if (!madvise((void *)page, PAGE, MADV_NORMAL)) (void)*(const volatile char *)page; /* there may be holes */
+}
+
+void resident_pad(void) {
+    if (!program.resident) return;
+    touch_executable();
+    size_t count;
+    const int *workers = worker_processes(&count);
+    uint64_t present = proportional_size(this_process);
+    for (size_t index = 0; index < count; index++) present += proportional_size(workers[index]);
+    if (present > program.resident + program.resident / 10 + MIB)
+        say("warning: `resident` is %.1f MiB, but its code and working sets already take %.1f MiB",
+            (double)program.resident / MIB, (double)present / MIB);
+    if (present + PAGE > program.resident) return;
+    size_t size = (program.resident - present) / PAGE * PAGE;
+    char *padding = map_memory(size);
+    madvise(padding, size, MADV_DONTFORK);
+    for (size_t offset = 0; offset < size; offset += PAGE) store64(padding + offset, offset + 1); /* no two pages alike */
+}

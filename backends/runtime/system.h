@@ -1,0 +1,81 @@
+/* The few things that every part of the runtime asks of the compiler and the kernel. */
+#ifndef DSLC_SYSTEM_H
+#define DSLC_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+/* The linker packs hot functions together, so a request touches few cache lines of code. */
+#define HOT __attribute__((hot))
+#define COLD __attribute__((cold, noinline))
+#define INLINE static inline __attribute__((always_inline))
+#define UNUSED __attribute__((unused))
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+enum { CACHE_LINE = 64, PAGE = 4096, KIB = 1024, MIB = 1024 * 1024 };
+
+/* Times are nanoseconds. */
+#define MICROSECOND INT64_C(1000)
+#define MILLISECOND INT64_C(1000000)
+#define SECOND INT64_C(1000000000)
+#define NEVER INT64_MAX
+
+/* System calls without libc's wrappers, which cost tens of instructions in a threaded process.
+   A failure is a negated errno. */
+INLINE long system_call6(long number, long a, long b, long c, long d, long e, long f) {
+    register long r10 __asm__("r10") = d;
+    register long r8 __asm__("r8") = e;
+    register long r9 __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+#define SYSTEM_CALL_(number, a, b, c, d, e, f, ...) \
+    system_call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define system_call(...) SYSTEM_CALL_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
+long transfer_vectored(long call, int fd, const void *bytes, size_t length);
+
+/* Reads or writes through any of read, write, recvfrom, sendto and their vectored kin. */
+INLINE long transfer(unsigned call, int fd, const void *bytes, size_t length) {
+    const uint64_t vectored = 1ul << SYS_readv | 1ul << SYS_writev | 1ul << SYS_recvmsg | 1ul << SYS_sendmsg;
+    if (unlikely(vectored >> call & 1)) return transfer_vectored(call, fd, bytes, length);
+    return system_call(call, fd, bytes, length);
+}
+
+INLINE uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+INLINE uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
+INLINE uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
+
+int64_t clock_now(void);
+void sleep_for(int64_t time);
+/* Spends CPU time; time that the thread is descheduled does not count. */
+void spin_for(int64_t time);
+/* epoll_wait, with a timeout (or NEVER) that is rounded up to milliseconds unless `precise`. */
+int epoll_wait_for(int epoll, void *events, int capacity, int64_t timeout, bool precise);
+void raise_descriptor_limit(void);
+
+/* Never NULL: running out of memory ends the program with a message. */
+void *reallocate(void *memory, size_t size);
+/* Zeroed, page-aligned and not resident until it is touched. */
+void *map_memory(size_t size);
+
+extern int this_process;
+/* Then closing a socket is not enough: a forked worker may hold a copy. */
+extern bool forks_while_serving;
+
+/* Messages go to standard error, after `program_name`. */
+extern const char *program_name;
+COLD void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+COLD _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Runs `before_exit`, if there is one, and exits. Safe in a signal handler. */
+extern void (*before_exit)(void);
+COLD _Noreturn void finish(int status);
+
+#endif

@@ -1,0 +1,134 @@
+"""Lowers a service, apart from its bodies, to the skeleton's IR."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dslc.errors import DslcError
+from dslc.ir.bodies.program import BodyProgram
+from dslc.ir.skeleton.program import Group, ScratchFile, Skeleton, Traffic
+from dslc.ir.skeleton.routes import fallback_handler, lower_routes
+from dslc.ir.skeleton.routines import Surroundings, lower_handler, lower_trigger
+from dslc.ir.skeleton.traffic import lower_traffic
+from dslc.model.fields import MS, GiB, MiB
+from dslc.model.schema import walk
+from dslc.model.service import File, Service, Threads
+from dslc.model.spec import Spec
+from dslc.model.steps import FILE_WRITES, Block, Handoff, Lock, Reply, Sleep, Step, Syscall, expected_runs
+
+_CHANGES_FILE = (*FILE_WRITES, "ftruncate", "fallocate")
+_COARSE_PERIOD = 10 * MS  # from here up, a wait call's whole milliseconds will do
+
+
+def lower_skeleton(spec: Spec, service: Service, bodies: BodyProgram) -> Skeleton:
+    first_mutex, mutexes = {}, 0
+    for name, stripes in {step.mutex: step.stripes for step in walk(service) if isinstance(step, Lock)}.items():
+        first_mutex[name], mutexes = mutexes, mutexes + stripes
+    around = Surroundings(service, bodies.entry, first_mutex, [])
+    groups = [_group(spec, threads, around) for threads in (*_implied_acceptors(service), *service.threads)]
+    _warn_of_unreachable(service, groups, around.warnings)
+    return Skeleton(
+        name=service.name,
+        seed=spec.provenance.seed,
+        resident=service.resident or 0,
+        isa_level=bodies.level,
+        listeners=service.listeners,
+        files=tuple(_scratch_file(service, file) for file in service.files),
+        groups=tuple(groups),
+        mutexes=mutexes,
+        loads=tuple(_loads(spec, service, around.warnings)),
+        warnings=tuple(dict.fromkeys(around.warnings)),
+    )
+
+
+def _implied_acceptors(service: Service) -> list[Threads]:
+    """Threads that are started for a connection need someone to accept it first."""
+    waiting = {threads.serves for threads in service.threads if threads.count == "per_connection"}
+    waiting -= {threads.accepts for threads in service.threads}
+    names = [listener.name for listener in service.listeners if listener.name in waiting]
+    return [Threads(name=f"{name}.acceptor", accepts=name, io="blocking") for name in names]
+
+
+def _group(spec: Spec, declared: Threads, around: Surroundings) -> Group:
+    service = around.service
+    acceptors = (*_implied_acceptors(service), *service.threads)
+    fed = declared.serves is not None and any(other.accepts == declared.serves for other in acceptors)
+    own_steps = [step for block in (*declared.events, *declared.timers) for step in block.steps]
+    own_steps += [step for handler in service.handlers if declared.serves for step in handler.steps]
+    handed = [step for step in walk(service) if isinstance(step, Handoff) and step.threads == declared.name]
+    runs = [step for step, _ in expected_runs((*own_steps, *(step for handoff in handed for step in handoff.steps)))]
+    threads = _settled(declared, fed, runs, bool(handed), around.warnings)
+
+    listener = next((each for each in service.listeners if each.name == threads.serves), None)
+    routes = lower_routes(service, listener.protocol, spec.handler_shares(service)) if listener else ()
+    fallback = fallback_handler(service, listener.protocol) if listener else None
+    reached = {route.handler for route in routes}
+    return Group(
+        threads=threads,
+        listens=listener is not None and not fed,
+        precise=any(isinstance(step, Sleep | Block) for step in runs)
+        or any(timer.period < _COARSE_PERIOD and timer.period % MS for timer in threads.timers),
+        routes=routes,
+        fallback=fallback.name if fallback else None,
+        handlers={
+            handler.name: lower_handler(handler.name, handler.all_steps, threads, listener, around)
+            for handler in service.handlers
+            if listener and (handler.name in reached or handler is fallback)
+        },
+        events={
+            on.event: lower_trigger(f"{threads.name}.{on.event}", on.steps, threads, around) for on in threads.events
+        },
+        timers=tuple(
+            (timer.period, lower_trigger(f"{threads.name}.timer{index}", timer.steps, threads, around))
+            for index, timer in enumerate(threads.timers if threads.count != "per_request" else ())
+        ),
+    )
+
+
+def _settled(threads: Threads, fed: bool, runs: list[Step], takes_handoffs: bool, warnings: list[str]) -> Threads:
+    """With `io` and `wake` as they will be. `wake` stays None where nothing ever wakes the threads."""
+    has_sockets, fixed = bool(threads.serves or threads.accepts), isinstance(threads.count, int)
+    on_descriptor = threads.wake in ("eventfd", "pipe") and fixed
+    io = threads.io if has_sockets or on_descriptor else "blocking"
+    if io != threads.io and threads.io != Threads.io:
+        warnings.append(f"{threads.name}: `io` has no effect without a socket, or a `wake` of `eventfd` or `pipe`")
+    hands_off = any(isinstance(step, Handoff) for step in runs)
+    woken = hands_off or (fixed and (fed or takes_handoffs or not has_sockets))
+    wake = threads.wake or (("condition" if io == "blocking" else "eventfd") if woken else None)
+    if threads.count == "per_request":
+        wake = "condition" if woken else None
+    elif woken and not fixed and wake in ("eventfd", "pipe") and threads.kind == "process":
+        # A descriptor that is made after the fork is unknown to every other process.
+        wake = "condition" if io == "blocking" else "signal"
+        if threads.wake:
+            warnings.append(f"{threads.name}: workers that are forked for a connection are woken by {wake}")
+    return replace(threads, io=io, wake=wake, trigger=threads.trigger if io == "epoll" else "level")
+
+
+def _scratch_file(service: Service, file: File) -> ScratchFile:
+    steps = [step for step in walk(service) if isinstance(step, Syscall | Reply) and step.file == file.name]
+    size = (GiB if file.append else MiB) if file.size is None else file.size
+    if any(isinstance(step, Reply) for step in steps) and (file.append or not size):
+        raise DslcError(
+            f"`sendfile` cannot send from `{file.name}`, which starts empty",
+            "Send from a file that has a `size` and is not `append`.",
+        )
+    written = any(isinstance(step, Syscall) and step.name in _CHANGES_FILE for step in steps)
+    # Folders end in a dot, which no name in a spec does, so a file never collides with one.
+    return ScratchFile(file, "d./" * (file.depth - 1) + file.name[:200], size, written)
+
+
+def _warn_of_unreachable(service: Service, groups: list[Group], warnings: list[str]) -> None:
+    reached = {name for group in groups for name in group.handlers}
+    warnings += [f"{each.name}: no request can match it" for each in service.handlers if each.name not in reached]
+
+
+def _loads(spec: Spec, service: Service, warnings: list[str]) -> list[Traffic]:
+    """A load that cannot be sent does not keep the service from being built."""
+    loads = []
+    for load in spec.loads:
+        try:
+            loads += [lower_traffic(spec, load, warnings)] if load.target == service.name else []
+        except DslcError as error:
+            warnings.append(f"load {load.name} is left out of `--drive`: {error.cause}")
+    return loads

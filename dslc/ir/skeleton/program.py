@@ -1,0 +1,242 @@
+"""The skeleton's IR.
+
+A routine is a flat list of operations. All its state is its place and a few numbered slots in the request's
+frame, so it can stop at a `Sleep`, `Leave` or `Return` and go on later, in another thread if need be.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dslc.ir.skeleton.draws import Draw
+from dslc.model.service import File, Listener, Threads
+
+
+@dataclass(frozen=True)
+class Label:
+    label: int
+
+
+@dataclass(frozen=True)
+class Jump:
+    label: int
+
+
+@dataclass(frozen=True)
+class JumpUnlessChance:
+    share: float
+    label: int
+
+
+@dataclass(frozen=True)
+class JumpUnlessEqual:
+    slot: int
+    value: int
+    label: int
+
+
+@dataclass(frozen=True)
+class JumpIfReplied:
+    label: int
+
+
+@dataclass(frozen=True)
+class Set:
+    slot: int
+    value: Draw
+
+
+@dataclass(frozen=True)
+class CountDown:
+    """Jumps if the slot is 0, and else lowers it."""
+
+    slot: int
+    label: int
+
+
+@dataclass(frozen=True)
+class Compute:
+    symbol: str
+    instructions: Draw
+
+
+@dataclass(frozen=True)
+class Busy:
+    time: Draw
+
+
+@dataclass(frozen=True)
+class Block:
+    time: Draw
+
+
+@dataclass(frozen=True)
+class Sleep:
+    time: Draw
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    file: str | None
+    size: Draw
+    offset: int | str
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Takes one of the mutexes from `first` on, and notes which in the slot."""
+
+    first: int
+    stripes: int
+    slot: int
+
+
+@dataclass(frozen=True)
+class Unlock:
+    slot: int
+
+
+@dataclass(frozen=True)
+class Leave:
+    """Moves to a worker of another group, and notes the way back in the slot."""
+
+    group: str
+    slot: int
+
+
+@dataclass(frozen=True)
+class Return:
+    slot: int
+
+
+@dataclass(frozen=True)
+class CountReply:
+    """Towards the listener's `close_after`."""
+
+
+@dataclass(frozen=True)
+class WriteReply:
+    """Adds a reply to those that wait to be sent. With a file, its payload goes by `sendfile` at once."""
+
+    protocol: str
+    form: str
+    size: Draw
+    elements: Draw
+    status: int = 200
+    header: int = 0
+    file: str | None = None
+    file_pieces: int = 1
+
+
+@dataclass(frozen=True)
+class MarkReplied:
+    """The connection's next request need not wait for this one any longer."""
+
+
+@dataclass(frozen=True)
+class Send:
+    """Sends the waiting replies; with `if_last`, only if no other request came in the same read."""
+
+    call: str
+    pieces: int = 1
+    if_last: bool = False
+
+
+Operation = (
+    Label | Jump | JumpUnlessChance | JumpUnlessEqual | JumpIfReplied | Set | CountDown
+    | Compute | Busy | Block | Sleep | Call | Lock | Unlock | Leave | Return
+    | CountReply | WriteReply | MarkReplied | Send
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Routine:
+    name: str  # as a path in the spec
+    operations: tuple[Operation, ...]
+    slots: int
+
+
+@dataclass(frozen=True)
+class Route:
+    text: bytes
+    handler: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """A `threads` block, with what the rest of the service implies for it."""
+
+    threads: Threads
+    listens: bool  # it accepts the connections that it serves
+    precise: bool  # it has waits that milliseconds are too coarse for
+    routes: tuple[Route, ...]
+    fallback: str | None
+    handlers: dict[str, Routine]
+    events: dict[str, Routine]
+    timers: tuple[tuple[int, Routine], ...]
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [*self.handlers.values(), *self.events.values(), *(routine for _, routine in self.timers)]
+
+
+@dataclass(frozen=True)
+class ScratchFile:
+    file: File
+    path: str
+    size: int
+    written: bool
+
+
+@dataclass(frozen=True)
+class RequestClass:
+    """The requests that a client sends for one handler."""
+
+    handler: str
+    text: bytes
+    header: int
+    size: Draw
+    elements: Draw
+    tag: int  # under `opaque`
+    answered: bool
+    may_be_refused: bool
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A `load` block, with the requests that it sends."""
+
+    name: str
+    protocol: str
+    classes: tuple[RequestClass, ...]
+    choice: Draw  # of an index into `classes`
+    gap: Draw  # between arrivals; its mean is GAP_UNIT
+    tag_bits: int
+    rate: float
+    connections: int
+    pipeline: int
+    reconnect_after: int
+    think: int
+    duration: int
+    seed: int
+
+
+GAP_UNIT = 2**24
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    name: str
+    seed: int
+    resident: int
+    isa_level: int
+    listeners: tuple[Listener, ...]
+    files: tuple[ScratchFile, ...]
+    groups: tuple[Group, ...]
+    mutexes: int
+    loads: tuple[Traffic, ...]
+    warnings: tuple[str, ...]
+
+    def protocol_of(self, group: Group) -> str | None:
+        return next((each.protocol for each in self.listeners if each.name == group.threads.serves), None)

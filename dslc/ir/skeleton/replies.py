@@ -1,0 +1,90 @@
+"""The operations that send one reply, and which paths through steps have one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from dslc.ir.skeleton import program as ir
+from dslc.ir.skeleton.draws import exactly, lower_draw
+from dslc.model.distributions import Constant
+from dslc.model.fields import MiB
+from dslc.model.service import Listener, Threads
+from dslc.model.steps import Chance, Choose, Repeat, Reply, Step, expected_runs
+
+LARGEST_PAYLOAD = 512 * MiB
+MOST_ELEMENTS = MiB
+_WITHOUT_BODY = (204, 304)
+_LONGEST_INTEGER = 19
+
+
+def replies_in(steps: tuple[Step, ...]) -> list[Reply]:
+    return [step for step, _ in expected_runs(steps) if isinstance(step, Reply)]
+
+
+def always_replies(steps: tuple[Step, ...]) -> bool:
+    return any(map(_always_replies, steps))
+
+
+def _always_replies(step: Step) -> bool:
+    match step:
+        case Reply():
+            return True
+        case Choose():
+            return all(always_replies(case.steps) for case in step.cases)
+        case Chance() if step.share < 1:
+            return False
+        case Repeat() if lower_draw(step.times).lowest == 0:
+            return False
+    return always_replies(getattr(step, "steps", ()))
+
+
+def status_line(status: int) -> bytes:
+    """HTTP's, with the start of the header that always follows it."""
+    reason = next((known.phrase for known in HTTPStatus if known == status), "Status")
+    return f"HTTP/1.1 {status} {reason}\r\nContent-Length: ".encode()
+
+
+def lower_reply(
+    reply: Reply, listener: Listener, threads: Threads, steps_follow: bool, warn: Callable[[str], None]
+) -> list[ir.Operation]:
+    if reply.form == "none":
+        return [ir.MarkReplied()]
+    write = _write(reply, listener.protocol, warn)
+    call = threads.write if reply.via in (None, "sendfile") else str(reply.via)
+    counted = [ir.CountReply()] if listener.close_after else []
+    operations: list[ir.Operation] = [*counted, write, ir.MarkReplied()]
+    if not write.file and (call != threads.write or reply.writes > 1):
+        earlier = [] if threads.flush == "reply" else [ir.Send(threads.write)]
+        return [*earlier, *operations, ir.Send(call, reply.writes)]
+    if threads.flush == "reply":
+        return [*operations, ir.Send(call)]
+    # A client should not wait for work that comes after its reply.
+    early = steps_follow and (threads.flush == "read" or threads.io == "blocking")
+    return [*operations, ir.Send(call, if_last=True)] if early else operations
+
+
+def _write(reply: Reply, protocol: str, warn: Callable[[str], None]) -> ir.WriteReply:
+    size, status = lower_draw(reply.size, LARGEST_PAYLOAD), reply.status or 200
+    form = reply.form or ("value" if size.highest or reply.elements else "status")
+    if protocol == "resp" and form == "value" and reply.elements:
+        form = "array"
+    elif reply.elements and protocol == "resp":
+        warn(f"`elements` has no effect with `form = {form}`")
+    if protocol == "http":
+        if status in _WITHOUT_BODY and size.highest:
+            warn(f"a reply with status {status} has no body, so its `size` is 0")
+            size = exactly(0)
+        least = len(status_line(status)) + len(f"{size.highest}\r\n\r\n")
+        if reply.header is not None and reply.header < least:
+            warn(f"a `header` of {reply.header} bytes is asked for, and the shortest here is {least}")
+    elif protocol == "opaque" and size.lowest == 0 and reply.size != Constant(0):
+        warn("an `opaque` reply of 0 bytes is sent as 1 byte")
+    elif form == "integer" and size.highest > _LONGEST_INTEGER:
+        warn(f"an integer of {size.highest} digits is asked for, and the longest has {_LONGEST_INTEGER}")
+    file = reply.file if reply.via == "sendfile" else None
+    if file and protocol in ("resp", "memcached") and form != "value":
+        warn("only a single value can be sent with `sendfile`; this reply is written")
+        file = None
+    elements = lower_draw(reply.elements, MOST_ELEMENTS) if form == "array" and reply.elements else exactly(0)
+    return ir.WriteReply(protocol, form, size, elements, status, reply.header or 0, file, reply.writes if file else 1)

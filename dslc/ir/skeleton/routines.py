@@ -1,0 +1,178 @@
+"""Lowers nested steps to a routine's flat operations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dslc.ir.bodies.program import Entry
+from dslc.ir.skeleton import program as ir
+from dslc.ir.skeleton.draws import exactly, lower_draw
+from dslc.ir.skeleton.replies import always_replies, lower_reply, replies_in
+from dslc.model import steps as model
+from dslc.model.fields import SECOND, GiB, KiB
+from dslc.model.service import Listener, Service, Threads
+
+_LONGEST_WAIT = 3600 * SECOND
+_MOST_REPEATS = 10**6
+_SECTOR = 512
+_USUAL_SIZES = {
+    **dict.fromkeys((*model.FILE_READS, *model.FILE_WRITES, "mmap", "madvise", "mprotect", "fallocate"), 4 * KiB),
+    "getrandom": 16,
+}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the routines of one service share."""
+
+    service: Service
+    entry: Callable[[model.Compute], Entry]
+    first_mutex: dict[str, int]
+    warnings: list[str]
+
+
+def lower_trigger(name: str, steps: tuple[model.Step, ...], threads: Threads, around: Surroundings) -> ir.Routine:
+    builder = _Builder(name, threads, None, around)
+    builder.steps(steps, followed=False)
+    return builder.routine()
+
+
+def lower_handler(
+    name: str, steps: tuple[model.Step, ...], threads: Threads, listener: Listener, around: Surroundings
+) -> ir.Routine:
+    builder = _Builder(name, threads, listener, around)
+    builder.steps(steps, followed=False)
+    if not always_replies(steps):
+        end = builder.label()
+        if replies_in(steps):
+            builder.emit(ir.JumpIfReplied(end))
+        builder.steps((model.Reply(),), followed=False)
+        builder.emit(ir.Label(end))
+    return builder.routine()
+
+
+class _Builder:
+    def __init__(self, name: str, threads: Threads, listener: Listener | None, around: Surroundings) -> None:
+        self._name, self._threads, self._listener, self._around = name, threads, listener, around
+        self._operations: list[ir.Operation] = []
+        self._labels = itertools.count()
+        self._slots = 0
+        # Only the thread that reads a connection may write to it. So within a hand-off a reply is
+        # just noted in a slot, by its place in this list, and sent when the request is back.
+        self._postponed: tuple[int, list[model.Reply]] | None = None
+
+    def routine(self) -> ir.Routine:
+        operations = self._operations
+        targets = {getattr(each, "label", None) for each in operations if not isinstance(each, ir.Label)}
+        kept = (each for each in operations if not isinstance(each, ir.Label) or each.label in targets)
+        return ir.Routine(self._name, tuple(kept), self._slots)
+
+    def emit(self, *operations: ir.Operation) -> None:
+        self._operations += operations
+
+    def label(self) -> int:
+        return next(self._labels)
+
+    def _slot(self) -> int:
+        self._slots += 1
+        return self._slots - 1
+
+    def _warn(self, text: str) -> None:
+        self._around.warnings.append(f"{self._name}: {text}")
+
+    def steps(self, steps: tuple[model.Step, ...], *, followed: bool) -> None:
+        """`followed` says whether more may run after them."""
+        for index, step in enumerate(steps):
+            self._step(step, followed or index + 1 < len(steps))
+
+    def _step(self, step: model.Step, followed: bool) -> None:
+        match step:
+            case model.Compute():
+                entry = self._around.entry(step)
+                count = lower_draw(entry.instructions, scale=entry.scale, offset=entry.offset)
+                self.emit(ir.Compute(entry.symbol, count))
+            case model.Busy():
+                self.emit(ir.Busy(lower_draw(step.time, _LONGEST_WAIT)))
+            case model.Block():
+                self.emit(ir.Block(lower_draw(step.time, _LONGEST_WAIT)))
+            case model.Sleep():
+                self.emit(ir.Sleep(lower_draw(step.time, _LONGEST_WAIT)))
+            case model.Syscall():
+                self.emit(self._call(step))
+            case model.Reply():
+                self._reply(step, followed)
+            case model.Named():
+                self.steps(step.steps, followed=followed)
+            case model.Chance():
+                self._choose([(step.share, step.steps), (1 - step.share, ())], followed)
+            case model.Choose():
+                self._choose([(case.share, case.steps) for case in step.cases], followed)
+            case model.Repeat():
+                slot, start, end = self._slot(), self.label(), self.label()
+                self.emit(ir.Set(slot, lower_draw(step.times, _MOST_REPEATS)), ir.Label(start), ir.CountDown(slot, end))
+                self.steps(step.steps, followed=True)
+                self.emit(ir.Jump(start), ir.Label(end))
+            case model.Lock():
+                slot = self._slot()
+                self.emit(ir.Lock(self._around.first_mutex[step.mutex], step.stripes, slot))
+                self.steps(step.steps, followed=followed)
+                self.emit(ir.Unlock(slot))
+            case model.Handoff():
+                self._handoff(step, followed)
+
+    def _choose(self, cases: list[tuple[float, tuple[model.Step, ...]]], followed: bool) -> None:
+        """A chain of chances, each of what the cases before it leave."""
+        cases = [(share, steps) for share, steps in cases if share > 0]
+        end = self.label()
+        for index, (share, steps) in enumerate(cases[:-1]):
+            other = self.label()
+            self.emit(ir.JumpUnlessChance(share / sum(share for share, _ in cases[index:]), other))
+            self.steps(steps, followed=followed)
+            self.emit(ir.Jump(end), ir.Label(other))
+        self.steps(cases[-1][1] if cases else (), followed=followed)
+        self.emit(ir.Label(end))
+
+    def _reply(self, reply: model.Reply, followed: bool) -> None:
+        if self._postponed:
+            slot, replies = self._postponed
+            replies.append(reply)
+            self.emit(ir.Set(slot, exactly(len(replies))))
+        elif self._listener:
+            self.emit(*lower_reply(reply, self._listener, self._threads, followed, self._warn))
+
+    def _handoff(self, step: model.Handoff, followed: bool) -> None:
+        replies: list[model.Reply] = []
+        postpones = not self._postponed and replies_in(step.steps)
+        if postpones:
+            chosen = self._slot()
+            self._postponed = (chosen, replies)
+            self.emit(ir.Set(chosen, exactly(0)))
+        way_back = self._slot()
+        self.emit(ir.Leave(step.threads, way_back))
+        self.steps(step.steps, followed=followed)
+        self.emit(ir.Return(way_back))
+        if postpones:
+            self._postponed = None
+            for number, reply in enumerate(replies, 1):
+                other = self.label()
+                self.emit(ir.JumpUnlessEqual(chosen, number, other))
+                self._reply(reply, followed)
+                self.emit(ir.Label(other))
+
+    def _call(self, step: model.Syscall) -> ir.Call:
+        size = lower_draw(step.size, GiB) if step.size else exactly(_USUAL_SIZES.get(step.name, 0))
+        offset = "sequential" if step.offset is None else step.offset
+        transfers = step.name in (*model.FILE_READS, *model.FILE_WRITES)
+        file = next((file for file in self._around.service.files if file.name == step.file), None)
+        if file and file.direct and transfers:
+            aligned = size.rounded_up(_SECTOR), offset // _SECTOR * _SECTOR if isinstance(offset, int) else offset
+            if aligned != (size, offset):
+                self._warn(f"`{step.name}` on the `direct` file `{file.name}` is rounded to whole {_SECTOR}B sectors")
+            size, offset = aligned
+        if step.name == "brk" and size.highest:
+            self._warn("`brk` only asks where the heap ends, so its `size` is 0; `mmap` takes one")
+        if step.name == "munmap" and not size.is_constant:
+            size = exactly(0)  # whole mappings, whose sizes `mmap` has drawn
+        return ir.Call(step.name, step.file if transfers or step.name in model.FILE_CALLS else None, size, offset)

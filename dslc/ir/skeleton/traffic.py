@@ -1,0 +1,105 @@
+"""Lowers a `load` block to the requests that reach each handler."""
+
+from __future__ import annotations
+
+from dslc.errors import DslcError
+from dslc.ir.skeleton.draws import Draw, Span, exactly, lower_draw
+from dslc.ir.skeleton.program import GAP_UNIT, RequestClass, Traffic
+from dslc.ir.skeleton.replies import LARGEST_PAYLOAD, MOST_ELEMENTS, always_replies, replies_in
+from dslc.ir.skeleton.routes import OPCODES, fallback_handler, lower_routes, route_text, tag_bits
+from dslc.model.distributions import Exponential
+from dslc.model.service import Handler, Service
+from dslc.model.spec import Load, Spec
+
+_FIRST_ERROR_STATUS = 400
+_METHODS = (b"GET", b"POST", b"PUT", b"OPTIONS", b"REPORT")
+
+
+def lower_traffic(spec: Spec, load: Load, warnings: list[str]) -> Traffic:
+    service = spec.service(load.target)
+    listener = service.listeners[0]
+    shares = load.requests or dict.fromkeys((handler.name for handler in service.handlers), 1.0)
+    handlers = [handler for handler in service.handlers if shares.get(handler.name)]
+    if not load.requests:
+        fallback = fallback_handler(service, listener.protocol)
+        handlers = [each for each in handlers if each is fallback or route_text(each, listener.protocol)] or handlers
+    total = sum(shares[handler.name] for handler in handlers)
+    return Traffic(
+        name=load.name,
+        protocol=listener.protocol,
+        classes=tuple(_request_class(service, handler, listener.protocol, warnings) for handler in handlers),
+        choice=Draw(tuple(Span(index, index, shares[each.name] / total) for index, each in enumerate(handlers))),
+        gap=lower_draw(Exponential(GAP_UNIT)) if load.arrivals == "poisson" else exactly(GAP_UNIT),
+        tag_bits=tag_bits(len(service.handlers)),
+        rate=load.rate or 0.0,
+        connections=load.connections,
+        pipeline=load.pipeline,
+        reconnect_after=min(filter(None, (load.reconnect_after, listener.close_after)), default=0),
+        think=load.think,
+        duration=load.duration,
+        seed=spec.provenance.seed,
+    )
+
+
+def _request_class(service: Service, handler: Handler, protocol: str, warnings: list[str]) -> RequestClass:
+    size = lower_draw(handler.request, LARGEST_PAYLOAD) if handler.request else exactly(0)
+    usual_elements = exactly(1 if size.highest or protocol != "resp" else 0)
+    elements = lower_draw(handler.request_elements, MOST_ELEMENTS) if handler.request_elements else usual_elements
+    text = route_text(handler, protocol) or _unmatched_text(service, handler, protocol)
+    replies = replies_in(handler.all_steps)
+    silent = [reply.form == "none" for reply in replies] + [False] * (not always_replies(handler.all_steps))
+    refuses = (reply.form == "error" or (reply.status or 0) >= _FIRST_ERROR_STATUS for reply in replies)
+    if any(silent) and not all(silent):
+        raise DslcError(
+            f"handler `{handler.name}` answers only some of its requests, so a client cannot tell when to wait",
+            "Give the requests that get no reply a handler of their own.",
+        )
+    answered = not any(silent)
+    if protocol == "memcached_binary" and OPCODES[text[0]].endswith("q"):
+        # Quiet commands answer only some outcomes; the loud one in their place has a reply to wait for.
+        text = bytes([OPCODES.index(OPCODES[text[0]].removesuffix("q"))]) if answered else text
+    _warn_of_sizes(service, handler, protocol, text, size, warnings)
+    return RequestClass(
+        handler=handler.name,
+        text=text,
+        header=handler.request_header or 0,
+        size=size,
+        elements=elements,
+        tag=service.handlers.index(handler),
+        answered=answered,
+        may_be_refused=any(refuses),
+    )
+
+
+def _unmatched_text(service: Service, handler: Handler, protocol: str) -> bytes:
+    """A request that no route takes, and so the handler without a `match` does."""
+    name = handler.name.encode()
+    candidates = {
+        "http": [method + b" /" + name for method in _METHODS],
+        "resp": [name.upper(), b"UNMATCHED"],
+        "memcached": [name.lower(), b"get", b"unmatched"],
+        "memcached_binary": [bytes([OPCODES.index(word)]) for word in (handler.name, *OPCODES[:7]) if word in OPCODES],
+    }[protocol]
+    routes = [route.text for route in lower_routes(service, protocol, {each.name: 0 for each in service.handlers})]
+    for text in candidates if handler is fallback_handler(service, protocol) else ():
+        if not any(text.startswith(route) if protocol == "http" else text.lower() == route.lower() for route in routes):
+            return text
+    raise DslcError(
+        f"no {protocol} request reaches handler `{handler.name}`",
+        "Give it a `match` that the first listener's protocol has, or leave it out of the load's `requests`.",
+    )
+
+
+def _warn_of_sizes(
+    service: Service, handler: Handler, protocol: str, text: bytes, size: Draw, warnings: list[str]
+) -> None:
+    if protocol == "http" and handler.request_header is not None:
+        length = f"\r\nContent-Length: {size.highest}" if size.highest or text.startswith(b"P") else ""
+        least = len(text) + len(f" HTTP/1.1\r\nHost: localhost{length}\r\n\r\n")
+        if handler.request_header < least:
+            asked = f"a `request_header` of {handler.request_header} bytes is asked for"
+            warnings.append(f"{handler.name}: {asked}, and the shortest here is {least}")
+    elif protocol == "opaque" and handler.request:
+        least = max(1, -(-service.handlers.index(handler).bit_length() // 7))
+        if size.lowest < least:
+            warnings.append(f"{handler.name}: an `opaque` request of {size.lowest} bytes is sent as {least}")
