@@ -1,0 +1,88 @@
+"""Latency against offered load, and the knee of its p99 curve."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dslc.errors import DslcError
+from dslc.lab.load import LoadGenerator, LoadResult
+from dslc.model.fields import SECOND
+
+# Of the closed loop's throughput; closer together where queues start to grow.
+FRACTIONS = (0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1)
+_KEPT_UP = 0.01  # the share of requests that may go unsent
+_KNEE_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    rate: float  # offered, in requests a second
+    result: LoadResult
+
+    @property
+    def kept_up(self) -> bool:
+        return not self.result.errors and self.result.unsent <= _KEPT_UP * self.result.requests
+
+
+def sweep_load(
+    generator: LoadGenerator,
+    port: int,
+    *,
+    rates: Sequence[float] | None = None,
+    duration: int = 2 * SECOND,
+    on_point: Callable[[SweepPoint], None] = lambda point: None,
+    **options: Any,
+) -> list[SweepPoint]:
+    """An open loop at each rate. Without `rates`, a closed loop first finds what the server can do.
+
+    `options` are those of `LoadGenerator.run`.
+    """
+    if rates is None:
+        most = generator.run(port, rate=0, duration=duration, **options)
+        if most.requests <= most.errors:
+            raise DslcError("the server answers no request well, so there is nothing to sweep", "Run the load once.")
+        rates = [float(f"{fraction * most.throughput:.3g}") for fraction in FRACTIONS]
+    points = []
+    for rate in rates:
+        points.append(SweepPoint(rate, generator.run(port, rate=rate, duration=duration, **options)))
+        on_point(points[-1])
+    return points
+
+
+def find_knee(points: Sequence[SweepPoint]) -> SweepPoint | None:
+    """The highest rate that the server kept up with at a p99 within three times the best.
+
+    Counting down from the top, one disturbed run at a low rate does not move it.
+    """
+    sound = [point for point in points if point.kept_up]
+    best = min((point.result.latency_ms["p99"] for point in sound), default=0)
+    flat = (point for point in sound if point.result.latency_ms["p99"] <= _KNEE_FACTOR * best)
+    return max(flat, key=lambda point: point.rate, default=None)
+
+
+def plot_sweep(points: Sequence[SweepPoint], title: str) -> str:
+    """As SVG."""
+    from matplotlib import rc_context, ticker
+    from matplotlib.figure import Figure
+
+    style: Mapping[str, Any] = {"svg.fonttype": "none", "svg.hashsalt": "dslc", "text.parse_math": False}
+    with rc_context(dict(style)):
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.subplots()
+        for name in ("p99", "p50"):
+            latencies = [point.result.latency_ms[name] for point in points]
+            axes.plot([point.rate for point in points], latencies, marker="o", label=name)
+        if knee := find_knee(points):
+            axes.axvline(knee.rate, color="grey", linestyle="--", label=f"knee: {knee.rate:,.0f}/s")
+        axes.set(title=title, xlabel="offered load (requests/s)", ylabel="latency (ms)", yscale="log")
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+        axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.grid(alpha=0.3)
+        axes.legend()
+        figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()
