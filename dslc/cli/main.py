@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -70,6 +71,9 @@ def _root(
 
 
 def main() -> None:
+    # Trees and instruction lists are many small objects without cycles; by default, collecting
+    # among them takes more than linear time.
+    gc.set_threshold(100_000, 20, 100)
     received: list[int] = []
 
     def unwind(number: int, frame: FrameType | None) -> None:
@@ -84,14 +88,15 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    status = _run()
+    status = run(sys.argv[1:])
     sys.exit(128 + received[0] if received and status else status)
 
 
-def _run() -> int | str | None:
+def run(arguments: list[str]) -> int | str | None:
+    """The exit status of a command line."""
     try:
         try:
-            app(prog_name="dslc")
+            app(arguments, prog_name="dslc")
         finally:
             sys.stdout.flush()
     except SystemExit as finished:

@@ -13,7 +13,7 @@ from dslc.syntax.diagnostics import Fault, Report, listed, suggest
 from dslc.syntax.layout import inline
 from dslc.syntax.source import Span
 
-MAX_EXPANSION = 1_000_000  # statements and rows, once templates are copied and params filled in
+MAX_EXPANSION = 250_000  # statements and rows, once templates are copied and params filled in
 LATER = ("call", "send", "parallel", "replicas")
 DIRECTIVES = {
     "svc": "`svc 1`: the format version, which comes first.",

@@ -16,6 +16,8 @@ from dslc.syntax import tree
 from dslc.syntax.diagnostics import Fault, Report, suggest
 from dslc.syntax.source import Source, Span
 
+_AMENDMENTS = 2  # their turn, after params and templates, and then the blocks
+
 
 @dataclass(frozen=True)
 class Template:
@@ -41,7 +43,8 @@ class Expansion:
             try:
                 self._statement(item, Scope(self.parameters, prefix))
             except Fault as fault:
-                self.root.damaged = True
+                # What was dropped may have declared a name, unless it was a field or an amendment.
+                self.root.damaged |= not isinstance(item, tree.Setting) and _turn(item) != _AMENDMENTS
                 self.report.add(fault.diagnostic)
         for text in sets:
             with self.report.catch():
@@ -180,4 +183,4 @@ class Expansion:
 
 def _turn(item: tree.Item) -> int:
     keyword = item.keyword.text if isinstance(item, tree.Block | tree.Parameter) else ""
-    return {"param": 0, "template": 0, "amend": 2}.get(keyword, 1)
+    return {"param": 0, "template": 0, "amend": _AMENDMENTS}.get(keyword, 1)

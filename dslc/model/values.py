@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -94,6 +95,7 @@ class Reader:
         self.report = report
         self.references: list[tuple[str, str, Span]] = []  # keyword, name, place
         self.work = 0  # rows and arguments read, which a param or a template can multiply
+        self._tables: dict[tuple[Bound, fields.Table], dict[Any, float]] = {}  # a param's is read once
 
     def read(self, written: Bound, kind: fields.Kind) -> Any:
         match kind:
@@ -185,6 +187,11 @@ class Reader:
         if len(rows) > MAX_ROWS:
             raise Fault("limit", node.span, f"this table has more than {MAX_ROWS} rows", "merge some")
         self.work += len(rows)
+        if (written, kind) not in self._tables or isinstance(kind.key, fields.Reference):
+            self._tables[written, kind] = self._rows(written, rows, kind)
+        return dict(self._tables[written, kind])
+
+    def _rows(self, written: Bound, rows: Sequence[tree.Item], kind: fields.Table) -> dict[Any, float]:
         table: dict[Any, float] = {}
         for row in rows:
             with self.report.catch():
@@ -198,7 +205,9 @@ class Reader:
         if len(table) < len(rows):
             raise Reported
         table = in_order(table, kind.key)
-        return dict(zip(table, check_sum(list(table.values()), node.span), strict=True)) if kind.weights else table
+        return (
+            dict(zip(table, check_sum(list(table.values()), written.node.span), strict=True)) if kind.weights else table
+        )
 
     def _distribution(self, written: Bound, of: fields.Quantity) -> distributions.Distribution:
         node = written.node

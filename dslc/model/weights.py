@@ -23,7 +23,8 @@ def as_written(shares: Sequence[float]) -> list[float]:
     largest = max(shares)
     for digits in (2, 3, 4):
         step = 10.0 ** (math.floor(math.log10(largest)) + 1 - digits)
-        for multiple in range(int(largest * (1 - ROUNDING) / step), int(largest * (1 + ROUNDING) / step) + 1):
+        multiples = range(int(largest * (1 - ROUNDING) / step), int(largest * (1 + ROUNDING) / step) + 1)
+        for multiple in sorted(multiples, key=lambda multiple: abs(multiple * step - largest)):
             short = [significant(share * multiple * step / largest, 8) for share in shares]
             if abs(sum(short) - 1) <= ROUNDING and max(short) <= 1 and normalised(short) == list(shares):
                 return short

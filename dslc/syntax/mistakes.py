@@ -12,6 +12,7 @@ _QUOTES = "'`“”„‘’«»"  # noqa: RUF001
 _DASHES = "−–—‐‑"  # noqa: RUF001
 _GROUPED_DIGITS = re.compile(r"(?<![\w.])\d+(?:(?:[,'’.]|[^\S\n])\d{3}(?!\d))+")  # noqa: RUF001
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])\d+,\d+")
+_SPREADSHEET = re.compile(f"(?:{_GROUPED_DIGITS.pattern}|{_DECIMAL_COMMA.pattern})[\\w%/]*")
 _HYPHENATED = re.compile(r"\b[^\W\d]\w*(?:-\w+)+")
 _SHAPES = "a statement is `name = value` or `keyword argument { ... }`, and ends at a newline or a comma"
 
@@ -32,6 +33,15 @@ def explain(span: Span) -> Diagnostic:
     number, column = span.source.position(span.start)
     line = span.source.line(number)
     found = span.text
+    # The parser trips a token or two after such a number, perhaps only at the end of the line.
+    window = max(0, column - 200)
+    code = line[window : column + 40].partition("#")[0]
+    for written in _SPREADSHEET.finditer(code):
+        reach = len(code[: column - window].rstrip())
+        if written.start() <= reach <= written.end() + len(",") and (hint := number_hint(written[0])):
+            start = span.start - column + window + written.start()
+            at = Span(span.source, start, start + len(written[0]))
+            return Diagnostic("syntax", at, f"`{written[0]}` is not a number", hint)
     if not found.strip():
         what = "end of line" if found else "end of file"
     elif len(found) == 1 and not found.isascii():

@@ -1,0 +1,59 @@
+import pytest
+
+from dslc.model.diffing import differences
+from dslc.model.loader import load_spec, parse_spec
+from tests.support.commands import ROOT
+
+
+def effects(before, after):
+    return {change.path: round(change.effect, 3) for change in differences(before, after)}
+
+
+def with_handler(steps):
+    service = f"listen m {{ protocol = framed }}, threads t {{ serves = m }}, handler h {{ {steps} }}"
+    return parse_spec(f"svc 1\nservice s {{ {service} }}\nbody b {{ instructions = 100 }}").spec
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("reply = 1KiB", "reply { size = 1024B }"),
+        ("busy 1ms", "busy { 1000us: 100%, 2ms: 0% }"),
+        ("compute b", "compute b { instructions = 100 }"),
+        ("compute b { mix = { call: 100% } }", "compute b { mix = { call.return: 50%, call.direct: 50% } }"),
+        (
+            "choose { case 50% { busy 1us }, case 50% { sleep 1us } }",
+            "choose { case 50% { sleep 1us }, case 50% { busy 1us } }",
+        ),
+    ],
+)
+def test_spelling_and_order_do_not_count(before, after):
+    assert differences(with_handler(before), with_handler(after)) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("busy 1ms", "busy 1.25ms", {"s.h.busy.time": 0.2}),
+        ("busy uniform(1ms, 2ms)", "busy uniform(2ms, 4ms)", {"s.h.busy.time": 0.5}),
+        ("busy 1ms", "busy { 1ms: 99%, 101ms: 1% }", {"s.h.busy.time": 0.5}),
+        ("compute b", "compute b { instructions = 200 }", {"s.h.b.instructions": 0.5}),
+        ("busy 1us, busy 2us", "busy 1us, sleep 1us, busy 2us", {"s.h.sleep": 1}),
+        ("busy 1us, busy 2us", "busy 1us, busy 4us", {"s.h.busy[2].time": 0.5}),
+        ("busy 1us, sleep 1us", "sleep 1us, busy 1us", {"s.h.sleep": 1}),
+    ],
+)
+def test_effects(before, after, expected):
+    assert effects(with_handler(before), with_handler(after)) == expected
+
+
+def test_the_largest_effect_comes_first_and_records_last():
+    path = ROOT / "examples/kv.svc"
+    sets = ["lookup.instructions=6060", "cache.observed.loads=1", "cache.loop.io=poll", "cache.tuning.stalls=2"]
+    changes = differences(load_spec(path).spec, load_spec(path, sets).spec)
+    assert [(change.path, change.record) for change in changes] == [
+        ("cache.loop.io", False),
+        ("cache.tuning.stalls", False),
+        ("lookup.instructions", False),
+        ("cache.observed", True),
+    ]

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+
+from dslc.model.editing import with_tuning
+from dslc.model.fingerprint import fingerprint
+from dslc.model.loader import load_spec, parse_spec
+from dslc.model.measured import Tuning, WorkCorrection
+from dslc.model.printer import print_spec
+from tests.support.commands import ROOT
+
+KV = ROOT / "examples/kv.svc"
+TUNING = Tuning(work=WorkCorrection(instructions=1.05, data={32768: 0.9}))
+
+
+def test_only_the_tuning_block_changes():
+    text = KV.read_text().replace("count = 1", "count   =  1 # mine").replace("\n", "\r\n")
+    once = with_tuning(text, "cache", Tuning(stalls=2.0))
+    assert once.replace("\r\n  tuning {\r\n    stalls = 2\r\n  }\r\n", "") == text
+    assert with_tuning(once, "cache", TUNING) == with_tuning(text, "cache", TUNING)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('svc 1\nimport "kv.svc"', "cache"),
+        ('svc 1\nimport "kv.svc" { as = old }\n', "old_cache"),
+        ('svc 1\nimport "kv.svc"\namend cache { resident = 1GiB }\n', "cache"),
+        ('svc 1\nimport "kv.svc"\namend cache { tuning {} }\namend cache.tuning.work { loads = 2 }\n', "cache"),
+        ("svc 1\namend s { tuning { stalls = 3 } }\nservice s { threads t {}, tuning {} }", "s"),
+    ],
+)
+def test_the_new_tuning_wins_wherever_the_service_is_declared(text, name):
+    tuned = with_tuning(text, name, TUNING)
+    assert parse_spec(tuned, path=KV.with_name("edit.svc")).spec.service(name).tuning == TUNING
+    assert with_tuning(tuned, name, TUNING) == tuned
+
+
+def test_the_fingerprint_follows_meaning():
+    def digest(*sets):
+        spec = load_spec(KV, sets).spec
+        return fingerprint(spec, spec.services[0])
+
+    assert digest() == digest("value_size=0.25KiB", "cache.tuning.stalls=2", "cache.observed.loads=5")
+    assert len({digest(), digest("cache.loop.count=2"), digest("lookup.shared=1%")}) == 3
+
+
+def test_rounded_weights_keep_their_fingerprint_through_printing():
+    spec = load_spec(KV).spec
+    spec = replace(spec, bodies=(replace(spec.bodies[0], mix={"alu": 0.333, "store": 0.333, "load": 0.333}),))
+    read = parse_spec(print_spec(spec)).spec
+    assert fingerprint(read, read.services[0]) == fingerprint(spec, spec.services[0])
+
+
+def test_comments_stand_above_their_paths_and_stay_comments():
+    spec = load_spec(KV).spec
+    text = print_spec(spec, {"": "Head.\nbody x {}\rbody y {}", "cache.loop": "Loop.", "lookup.data": "Data."})
+    assert "# Loop.\n  threads loop" in text
+    assert "# Data.\n  data =" in text
+    assert parse_spec(text).spec == spec
