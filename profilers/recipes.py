@@ -6,7 +6,7 @@ import contextlib
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -109,7 +109,7 @@ def _is_file(name: str, text: Any) -> bool:
     )
 
 
-_FIELDS = {
+_FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "server": (
         "a command, or a list of its words",
         lambda v: _is_text(v) or (type(v) is list and all(map(_is_text, v))),
@@ -148,7 +148,7 @@ def _recipe(path: Path, name: str, table: dict[str, Any]) -> Recipe:
         raise DslcError(
             f"{place}: the server's port is unknown", "Write `{port}` where it is given one, or add `port`."
         )
-    fields = table | {"server": words, "request_bytes": tuple(table.get("request_bytes", ()))}
+    fields: dict[str, Any] = table | {"server": words, "request_bytes": tuple(table.get("request_bytes", ()))}
     return Recipe(name=name, folder=path.absolute().parent, **fields)
 
 

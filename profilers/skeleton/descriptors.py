@@ -28,6 +28,7 @@ _ON_FIRST_ARGUMENT = READS | WRITES | {
     *("connect", "dup", "dup2", "dup3"),
 }  # fmt: skip
 _DUPLICATING_FCNTLS = (0, 1030)
+_TELLING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECT | os.O_SYNC | os.O_DIRECTORY
 _PEEK = 2
 
 
@@ -76,6 +77,11 @@ class _Tables:
         self._tables: dict[int, dict[int, Descriptor]] = {}
         processes = {call.process for call in calls}
         self._parents = {c.result: c.process for c in calls if c.name in FORKS and c.result in processes}
+        self._passing_files = {
+            file.flags & _TELLING_FLAGS: file
+            for slot, seen in survey.files.items()
+            for _, file in seen[slot in survey.kinds_at_start :]
+        }
         for slot, kind in survey.kinds_at_start.items():
             file = survey.files[slot][0][1] if kind == "file" else None
             # A connection that was open already is no part of the load, and its start was not seen.
@@ -124,10 +130,13 @@ class _Tables:
         return Descriptor(_CREATES[call.name], slot) if call.name in _CREATES else None
 
     def _opened(self, slot: tuple[int, int], flags: int, when: int) -> OpenFile:
-        """The file that the survey next saw in this slot; else one that it saw there; else just the flags."""
-        alike = [seen for seen in self._survey.files.get(slot, []) if not (seen[1].flags ^ flags) & os.O_ACCMODE]
+        """The file that the survey next saw in this slot; else one that it saw opened so; else just the flags."""
+        seen = self._survey.files.get(slot, [])
+        alike = [(time, file) for time, file in seen if not (file.flags ^ flags) & _TELLING_FLAGS]
         later = next((file for time, file in alike if time >= when), None)
-        return later or (alike[-1][1] if alike else OpenFile("", 0, flags, 0))
+        if later or alike:
+            return later or alike[-1][1]
+        return self._passing_files.get(flags & _TELLING_FLAGS) or OpenFile("", 0, flags, 0)
 
     def _discover(self, call: Call, number: int) -> Descriptor:
         """One that came by a call which hides it in memory: a pipe, a socket pair or a passed descriptor."""

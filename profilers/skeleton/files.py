@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -73,15 +72,16 @@ def _identity(file: OpenFile) -> tuple[str, int]:
 def _name(usage: _Usage) -> str:
     file = usage.file
     tiny = not usage.written and usage.largest < 64 * KiB and not file.size
-    if tiny or file.path.startswith(("/proc/", "/sys/")) or file.flags & os.O_DIRECTORY:
+    if tiny or file.path.startswith(("/proc/", "/sys/")) or not (usage.read or usage.written or file.size > 4 * KiB):
         return SMALL_FILE
     purpose = "log" if file.flags & os.O_APPEND else "journal" if usage.written > 4 * usage.read else "data"
     return purpose + _VARIANTS[bool(file.flags & os.O_DIRECT) + 2 * bool(file.flags & _ODSYNC_BIT)]
 
 
 def _declaration(name: str, usages: list[_Usage]) -> File:
-    if not usages:
-        return File(name=name, size=4 * KiB)
+    if not usages or name == SMALL_FILE:
+        largest = max((usage.largest for usage in usages), default=0)
+        return File(name=name, size=max(4 * KiB, 1 << largest.bit_length()))
     main = max(usages, key=lambda usage: usage.calls).file
     moved = [usage for usage in usages if usage.read or usage.written] or usages
     # Files that are opened for each use are read one at a time; the others make up one data set.

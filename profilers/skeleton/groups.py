@@ -6,7 +6,7 @@ import errno
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from dslc.model.fields import MS, SECOND, US
@@ -16,7 +16,7 @@ from dslc.profilers.skeleton.conversations import Exchange
 from dslc.profilers.skeleton.descriptors import ACCEPTS, READS, Descriptor
 from dslc.profilers.skeleton.evidence import Evidence, within
 from dslc.profilers.skeleton.summaries import commonest, typical
-from dslc.profilers.skeleton.threads import MULTIPLEXERS, Thread, cluster, way_of_waiting
+from dslc.profilers.skeleton.threads import MULTIPLEXERS, Thread, cluster, is_bell, way_of_waiting
 
 _MANY_WAKES = 20
 _HANDED_OFF = 0.3  # of a handler's requests; below it, waits in mid-request pass for contention
@@ -55,6 +55,11 @@ class Group:
         calls, targets = evidence.calls, evidence.targets.of
         for thread in self.members:
             yield [calls[at] for at in within(thread.calls, window) if self.is_wait(thread, calls[at], targets[at])]
+
+    def without_calls(self) -> Group:
+        """A copy that keeps no part of the trace alive, and of its members only those that never served."""
+        members = [replace(thread, calls=[]) for thread in self.members if thread.role == "helps"]
+        return replace(self, members=members, handed_off=set())
 
     def wake_count(self, evidence: Evidence, window: range) -> int:
         return sum(map(len, self.waits(evidence, window)))
@@ -167,8 +172,13 @@ def is_forked(evidence: Evidence, thread: Thread) -> bool:
 def _find_handoff(evidence: Evidence, helpers: list[Group]) -> None:
     """A request is handed off if its thread lets go of it before the reply, and a helper runs meanwhile."""
     calls, targets = evidence.calls, evidence.targets.of
+
+    def is_pause(call: Call, target: Descriptor | None) -> bool:
+        # On a shared CPU the helper runs as soon as it is rung for, and the thread need never wait.
+        return is_bell(call, target) or way_of_waiting(call, target) not in (None, "read")
+
     pauses = {
-        thread.id: [at for at in thread.calls if way_of_waiting(calls[at], targets[at]) not in (None, "read")]
+        thread.id: [at for at in thread.calls if is_pause(calls[at], targets[at])]
         for thread in evidence.threads.values()
         if thread.role == "serves"
     }

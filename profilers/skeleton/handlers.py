@@ -30,9 +30,9 @@ def declare_handler(
     own = [exchange for exchange in evidence.exchanges if exchange.handler == kind.name]
     early, late = Activity(kind.name, "request"), Activity(kind.name, "replied")
     before, after = (steps_for(ledger.tallies[each], len(own)) for each in (early, late))
-    if pool and (handed := sum(exchange in pool.handed_off for exchange in own)):
-        handoff = Activity(pool.name, "handoff")
-        calls = steps_for(ledger.tallies[handoff], ledger.runs[handoff])
+    handoff = Activity(kind.name, "handoff")
+    if pool and (handed := ledger.runs[handoff]):
+        calls = steps_for(ledger.tallies[handoff], handed)
         step = Handoff(threads=pool.name, steps=(Compute(body=pool.body("handoff")), *calls))
         before += at_rate(handed / len(own), (step,))
     if kind.body:

@@ -18,8 +18,9 @@ from dslc.model.units import round_size
 from dslc.profilers.calls import Call, Turn
 from dslc.profilers.skeleton import recording
 from dslc.profilers.skeleton.evidence import Evidence, gather_evidence
+from dslc.profilers.skeleton.figures import Runs, declare_observed, figures_of, measure_runs
 from dslc.profilers.skeleton.service import Draft, draft_service
-from dslc.profilers.skeleton.traffic import LOAD, Figures, declare_load, declare_observed, measure_figures
+from dslc.profilers.skeleton.traffic import LOAD, declare_load
 from dslc.profilers.skeleton.turns import TurnCutter
 from dslc.profilers.workload import Server, Workload
 from dslc.progress import Progress
@@ -78,27 +79,27 @@ def _profile(server: Server, evidence: Evidence | None, progress: Progress) -> S
     workload = server.workload
     with progress.stage("Warming up"):
         recording.warm_up(server)
-    if evidence is None:
+    with progress.stage("Timing the server"):
+        runs = measure_runs(server)
+    if evidence is None:  # last, since a server's caches may take several runs to fill
         with progress.stage("Tracing system calls"):
             tracer = recording.trace_with_perf if recording.can_use_perf() else recording.trace_with_strace
             evidence = _evidence(tracer(server), workload)
-    with progress.stage("Timing the server"), _without_collections():
-        figures = measure_figures(server, evidence)
+    with progress.stage("Finding the skeleton"), _without_collections():
         draft = draft_service(evidence, workload.name)
     for warning in draft.warnings:
         progress.warn(warning)
     service = replace(
-        draft.service, resident=round_size(figures.resident), observed=declare_observed(evidence, figures)
+        draft.service,
+        resident=round_size(runs.times[-1].figure.resident),
+        observed=declare_observed(runs, evidence, LOAD),
     )
-    load = declare_load(evidence, service.name, [handler.name for handler in service.handlers], figures)
-    for group in draft.groups:  # the cutter must not keep the trace alive
-        group.members = [
-            replace(member, calls=[], connections=set(), accepts=member.role != "helps") for member in group.members
-        ]
-        group.handed_off = set()
-    cutter = TurnCutter(draft.groups, draft.classes, evidence.protocol, workload.request_bytes)
+    handlers = [handler.name for handler in service.handlers]
+    load = declare_load(evidence, service.name, handlers, figures_of(runs, evidence))
+    groups = [group.without_calls() for group in draft.groups]
+    cutter = TurnCutter(groups, draft.classes, evidence.protocol, workload.request_bytes)
     spec = Spec(services=(service,), loads=(load,))
-    return Skeleton(spec, _comments(evidence, draft, figures), len(evidence.exchanges), cutter)
+    return Skeleton(spec, _comments(evidence, draft, runs), len(evidence.exchanges), cutter)
 
 
 def _evidence(trace: recording.Trace, workload: Workload) -> Evidence:
@@ -116,14 +117,14 @@ def _without_collections() -> Iterator[None]:
         gc.enable()
 
 
-def _comments(evidence: Evidence, draft: Draft, figures: Figures) -> dict[str, str]:
+def _comments(evidence: Evidence, draft: Draft, runs: Runs) -> dict[str, str]:
     name = draft.service.name
     comments = {
         name: f"Sockets, threads, sizes and system calls come from a trace of {len(evidence.exchanges):,} requests.",
         f"{name}.observed": "For each request, from runs of the original apart from the traced one.",
         LOAD: "The profiled load, as the server saw it.",
     }
-    if figures.turnarounds:
+    if runs.turnarounds:
         comments[f"{name}.observed.latency"] = "On the wire, so without the time that the client takes to notice."
     for group in draft.groups:
         if group.role == "helps" and not group.period:

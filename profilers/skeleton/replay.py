@@ -42,6 +42,7 @@ _STAND_INS = {
 _SIZED_BY_SECOND_ARGUMENT = ("mmap", "munmap", "madvise", "mprotect")
 _TRANSFERS = (*FILE_READS, *FILE_WRITES)
 _SAME_RATE = 0.02
+_MOST_SIZES = 3
 
 
 class Signature(NamedTuple):
@@ -131,11 +132,11 @@ def _in_order(tally: Tally) -> Iterator[tuple[Signature, Use]]:
 
 def _step(signature: Signature, use: Use) -> Step:
     if signature.name == "sleep":
-        return Block(time=summarise(use.sizes))
+        return Block(time=summarise(use.sizes, _MOST_SIZES))
     offset = use.offsets.most_common(1)[0][0] if use.offsets else None
     return Syscall(
         name=signature.name,
         file=signature.file,
-        size=summarise(use.sizes) if use.sizes else None,
+        size=summarise(use.sizes, _MOST_SIZES) if use.sizes else None,
         offset=None if offset == "sequential" else offset,
     )

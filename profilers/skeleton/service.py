@@ -9,18 +9,20 @@ from dslc.model.schema import walk
 from dslc.model.service import Every, On, Service, Threads
 from dslc.model.steps import Compute, Reply, Step, Syscall
 from dslc.model.units import three_digits
+from dslc.profilers.skeleton.charging import charge_calls
 from dslc.profilers.skeleton.classes import Classes, classify
 from dslc.profilers.skeleton.descriptors import WRITES
 from dslc.profilers.skeleton.evidence import Evidence
 from dslc.profilers.skeleton.files import FILE_NAMES, find_files
 from dslc.profilers.skeleton.groups import Group, find_groups
 from dslc.profilers.skeleton.handlers import declare_handler
-from dslc.profilers.skeleton.ledger import Activity, Ledger, charge_calls
+from dslc.profilers.skeleton.ledger import Activity, Ledger
 from dslc.profilers.skeleton.replay import steps_for
 from dslc.profilers.skeleton.sockets import LISTENER, declare_group, declare_listener
 from dslc.profilers.skeleton.threads import cluster
 
 _NEGLIGIBLE = 0.001  # of all calls under load
+_FEW_REQUESTS = 20
 _MOST_RARE_STEPS = 6  # in an activity that seldom runs, such as a timer
 
 
@@ -79,9 +81,10 @@ def _prune(evidence: Evidence, ledger: Ledger) -> list[str]:
     floor = _NEGLIGIBLE * len(evidence.busy)
     for activity, tally in ledger.tallies.items():
         runs = max(1, ledger.runs[activity])
+        least_runs = _FEW_REQUESTS if activity.kind in ("request", "replied") else 1
         ranked = sorted(tally.items(), key=lambda row: (not row[0].replayable, -row[1].count))
         for rank, (signature, use) in enumerate(ranked):
-            habitual = use.count >= runs / 2 and rank < _MOST_RARE_STEPS and runs > 1
+            habitual = use.count >= runs / 2 and rank < _MOST_RARE_STEPS and runs > least_runs
             moves_much = sum(use.sizes) > 2**20 and signature.file is not None
             if not signature.replayable or not (use.count >= floor or habitual or moves_much):
                 (rare if signature.replayable else impossible)[signature.name] += round(use.count)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from statistics import median_low
 from typing import TypeVar
 
@@ -11,8 +12,8 @@ from dslc.model.distributions import Constant, Distribution, Quantiles, Weighted
 from dslc.model.units import three_digits
 
 _Key = TypeVar("_Key")
-_MOST_ROWS = 6
-_NEGLIGIBLE = 1e-4  # a row that moves the mean less than this share of it is not worth its line
+_ALIKE = 0.001  # the merge cost, for each value, below which two rows are not worth two lines
+_TOLERANCE = 0.0005  # of the mean, for rounding a row to a whole number
 
 
 def commonest(values: Iterable[_Key], default: _Key) -> _Key:
@@ -29,26 +30,30 @@ def shares(counts: Mapping[_Key, float]) -> dict[_Key, float]:
     return {key: three_digits(count / total) for key, count in counts.items()}
 
 
-def summarise(values: Iterable[int]) -> Distribution:
-    """Exact for a few distinct values; else neighbours are merged at their mean, the most alike first."""
+def summarise(values: Iterable[int], most_rows: int = 6) -> Distribution:
+    """A short table with the values' mean: neighbours are merged at their mean, the most alike first."""
     counts = Counter(values)
     total = counts.total()
     mean = sum(value * count for value, count in counts.items()) / total
-    usual = counts.most_common(1)[0][0]
-    if abs(usual - mean) <= _NEGLIGIBLE * mean and counts[usual] > 0.99 * total:
-        return Constant(usual)
     coarse: dict[float, tuple[float, int]] = {}
     for value, count in sorted(counts.items()):
-        key = float(f"{value:.1e}") if len(counts) > _MOST_ROWS else value
+        key = float(f"{value:.1e}")
         coarse[key] = _merged(coarse.get(key, (0, 0)), (value, count))
     rows = list(coarse.values())
-    while len(rows) > _MOST_ROWS:
-        at = min(range(len(rows) - 1), key=lambda at: _merge_cost(rows[at], rows[at + 1]))
+    while len(rows) > 1:
+        cost, at = min((_merge_cost(*pair), at) for at, pair in enumerate(pairwise(rows)))
+        if len(rows) <= most_rows and cost > _ALIKE * total:
+            break
         rows[at : at + 2] = [_merged(rows[at], rows[at + 1])]
-    rounded: Counter[float] = Counter()
+    whole: dict[float, float] = defaultdict(float)
     for value_mean, count in rows:
-        rounded[round(value_mean)] += count
-    return Weighted(tuple(shares(rounded).items())) if len(rounded) > 1 else Constant(next(iter(rounded)))
+        low, fraction = divmod(value_mean, 1)
+        if min(fraction, 1 - fraction) * count / total <= _TOLERANCE * mean:
+            whole[round(value_mean)] += count
+        else:
+            whole[int(low)] += count * (1 - fraction)
+            whole[int(low) + 1] += count * fraction
+    return Weighted(tuple(sorted(shares(whole).items()))) if len(whole) > 1 else Constant(next(iter(whole)))
 
 
 def _merged(first: tuple[float, int], second: tuple[float, int]) -> tuple[float, int]:

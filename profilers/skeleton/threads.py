@@ -13,7 +13,7 @@ from typing import NamedTuple
 from apted import APTED
 
 from dslc.profilers.calls import Call
-from dslc.profilers.skeleton.descriptors import ACCEPTS, READS, Descriptor, Targets
+from dslc.profilers.skeleton.descriptors import ACCEPTS, READS, WRITES, Descriptor, Targets
 
 MULTIPLEXERS = {
     **dict.fromkeys(("epoll_wait", "epoll_pwait", "epoll_pwait2"), "epoll"),
@@ -31,6 +31,7 @@ _WAYS_TO_WAIT = {
 }
 # Natively these stay in the vDSO, so they show only under Valgrind.
 _CLOCK_CALLS = ("clock_gettime", "gettimeofday", "time", "getcpu", "clock_getres")
+_BELLS = ("eventfd", "pipe", "timer", "signal")
 _FUTEX_WAITS = (0, 6, 9, 11)
 _HABITUAL = 0.05  # calls for each wait; rarer ones are no part of a call tree
 _ALIKE = 0.25  # the largest distance within a cluster
@@ -67,6 +68,12 @@ def way_of_waiting(call: Call, target: Descriptor | None) -> str | None:
     if call.name == "futex" and call.arguments[1] & 127 not in _FUTEX_WAITS:
         return None
     return None if way == "read" and target and target.kind == "file" else way
+
+
+def is_bell(call: Call, target: Descriptor | None) -> bool:
+    """Whether it is of the calls by which one thread wakes another."""
+    moves = call.name in READS or call.name in WRITES
+    return call.name == "futex" or bool(moves and target and target.kind in _BELLS)
 
 
 def threads_of(calls: list[Call], targets: Targets, start: int = 0) -> dict[int, Thread]:

@@ -1,104 +1,21 @@
-"""The load as the server saw it, and the original's native figures under it."""
+"""The load as the server saw it, in the terms that make `dslc load` send it again."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
-from statistics import fmean, median
-from typing import TypeVar
 
 from dslc.model.fields import SECOND, US
-from dslc.model.measured import Observed
 from dslc.model.spec import Load
 from dslc.model.units import three_digits
-from dslc.profilers import native
 from dslc.profilers.skeleton.evidence import Evidence
-from dslc.profilers.skeleton.recording import can_use_perf, time_limit, traffic_meter
-from dslc.profilers.skeleton.summaries import quantiles_of, shares, typical
-from dslc.profilers.workload import Server
+from dslc.profilers.skeleton.figures import Figures
+from dslc.profilers.skeleton.summaries import shares, typical
 
 LOAD = "profiled"
-_Figure = TypeVar("_Figure")
-_RUN_SECONDS = 5.0
-_REPEAT_FOR = 3 * SECOND
-_MOST_REPEATS = 5
-_SAME_TRAFFIC = 0.03
-_RARE_CALL = 0.001  # for each request
+_SIDE_CONNECTION = 0.01  # one with this share of the usual requests only monitors the server
 _CLIENT_OVERHEAD = 5 * US  # about what `dslc load` itself spends on a request, in the kernel mostly
-
-
-@dataclass(frozen=True)
-class Figures:
-    """For each request, in nanoseconds."""
-
-    wall: float
-    cpu: float
-    client_cpu: float
-    user: float
-    resident: int
-    turnarounds: list[int]
-    syscalls: dict[str, float]
-
-
-def measure_figures(server: Server, evidence: Evidence) -> Figures:
-    port, traced = server.workload.port, len(evidence.exchanges)
-
-    def run(measure: Callable[[native.Client], _Figure]) -> tuple[_Figure, float]:
-        """A figure, and the requests of the run that gave it: a load may be bounded by time, not by count."""
-        ended = []
-
-        def client() -> object:
-            ended.append(server.run_load(until=time_limit(port, _RUN_SECONDS)))
-            return ended[0]
-
-        with traffic_meter(port) as meter:
-            figure, traffic = measure(client), meter()
-        return figure, _requests(evidence, traffic, bool(ended and ended[0]))
-
-    def repeated(measure: Callable[[native.Client], _Figure], times: int) -> list[tuple[_Figure, float]]:
-        return [run(measure) for _ in range(times)]
-
-    runs = repeated(lambda client: native.measure_times(server.family, client), 1)
-    repeats = max(1, min(_MOST_REPEATS, _REPEAT_FOR // runs[0][0].wall))
-    runs += repeated(lambda client: native.measure_times(server.family, client), repeats - 1)
-    users = repeated(lambda client: native.measure_user_time(server.family, client), (repeats + 1) // 2)
-    counts, requests = Counter(evidence.calls[index].name for index in evidence.busy), float(traced)
-    turnarounds = []
-    if can_use_perf():
-        counted, requests = run(lambda client: native.count_system_calls(server.family, client))
-        counts = counted or counts
-        turnarounds, _ = run(lambda client: native.measure_turnarounds(port, client))
-    return Figures(
-        wall=median(times.wall / requests for times, requests in runs),
-        cpu=median(times.cpu / requests for times, requests in runs),
-        client_cpu=median(times.client_cpu / requests for times, requests in runs),
-        user=sum(time for time, _ in users) / sum(requests for _, requests in users),
-        resident=runs[-1][0].resident,
-        turnarounds=turnarounds,
-        syscalls={name: count / requests for name, count in counts.items()},
-    )
-
-
-def _requests(evidence: Evidence, traffic: int, complete: bool) -> float:
-    trace, traced = evidence.trace, len(evidence.exchanges)
-    if complete and trace.complete and abs(traffic - trace.traffic) <= _SAME_TRAFFIC * trace.traffic:
-        return traced / (1 - evidence.unseen_share)
-    return max(1.0, traffic * traced / (1 - evidence.unseen_share) / max(1, trace.traffic))
-
-
-def declare_observed(evidence: Evidence, figures: Figures) -> Observed:
-    return Observed(
-        load=LOAD,
-        machine=native.describe_machine(),
-        syscalls={name: three_digits(rate) for name, rate in figures.syscalls.items() if rate >= _RARE_CALL},
-        wire_bytes=round(fmean(each.request_bytes + each.answer_bytes for each in evidence.exchanges), 1),
-        throughput=three_digits(SECOND / figures.wall),
-        cpu_time=three_digits(round(figures.cpu)),
-        user_time=three_digits(round(min(figures.user, figures.cpu))),
-        latency=quantiles_of(figures.turnarounds),
-    )
 
 
 def declare_load(evidence: Evidence, service: str, handlers: list[str], figures: Figures) -> Load:
@@ -122,7 +39,9 @@ def declare_load(evidence: Evidence, service: str, handlers: list[str], figures:
 def _concurrency(evidence: Evidence) -> int:
     """The connections that were open when the typical request was read."""
     changes = [0] * (len(evidence.calls) + 1)
-    for connection in {exchange.connection for exchange in evidence.exchanges}:
+    served = Counter(exchange.connection for exchange in evidence.exchanges)
+    usual = typical(served[exchange.connection] for exchange in evidence.exchanges)
+    for connection in (each for each, count in served.items() if count >= _SIDE_CONNECTION * usual):
         changes[connection.calls[0]] += 1
         changes[connection.calls[-1] + 1] -= 1
     open_at = list(accumulate(changes))

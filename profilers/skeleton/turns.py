@@ -46,7 +46,7 @@ class TurnCutter:
             return serving
 
         def remoteness(group: Group) -> tuple[float, bool]:
-            trees = {member.tree for member in group.members if member.role == "helps"}
+            trees = {member.tree for member in group.members}
             nearest = min((distance(thread.tree, tree) for tree in trees), default=2.0)
             return nearest, not group.period and group.role != "works"  # it made calls, so it is not idle
 
@@ -91,9 +91,9 @@ def _cut(
                 counts[timer] = 1
             if group.multiplexes and group.role in ("serves", "accepts"):
                 counts[wakeup] = 1
-        elif call.name == group.timer_marker:
-            counts[timer] = 1
-        elif group.period and target and target.kind == "timer" and call.name == "read":
+        elif group.period and (
+            call.name == group.timer_marker or (target and target.kind == "timer" and call.name == "read")
+        ):
             counts[timer] = 1
         if index in events:
             counts.update(events[index])

@@ -53,7 +53,8 @@ class Capture:
     def __init__(self, tap: socket.socket, port: int) -> None:
         self._tap = tap
         self._port = port
-        self._seen = self._dropped = 0
+        self._seen: int = 0
+        self._dropped: int = 0
 
     def count(self) -> int:
         """The segments so far, including those for which the buffer had no room."""

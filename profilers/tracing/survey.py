@@ -74,6 +74,7 @@ class Survey:
     listener: SocketOptions | None = None
     connections: Counter[SocketOptions] = field(default_factory=Counter)
     _socket_kinds: dict[int, str] = field(default_factory=dict)
+    _next_table: float = 0.0
 
     def look(self, pids: list[int]) -> set[int]:
         """Notes what these processes hold now, and returns their threads."""
@@ -83,7 +84,7 @@ class Survey:
         self._learn_sockets(set(inodes.values()))
         connection = None
         for slot, link in links.items():
-            with contextlib.suppress(OSError):  # it was closed meanwhile
+            with contextlib.suppress(OSError, KeyError):  # it was closed meanwhile, or is not known yet
                 kind = kinds[slot] = self._socket_kinds[inodes[slot]] if slot in inodes else self._kind(slot, link)
                 if kind == "connection":
                     connection = slot
@@ -95,8 +96,11 @@ class Survey:
         return {thread for pid in pids for thread in self._note_threads(pid)}
 
     def _learn_sockets(self, inodes: set[int]) -> None:
-        if not inodes <= self._socket_kinds.keys():
+        """The table is slow to read when connections churn, and must not take all our time then."""
+        began = time.monotonic()
+        if not inodes <= self._socket_kinds.keys() and began > self._next_table:
             known = {row.inode: row for row in tcp_sockets()}
+            self._next_table = began + 5 * (time.monotonic() - began)
             for inode in inodes - self._socket_kinds.keys():
                 if (row := known.get(inode)) and row.port == self.port:
                     self._socket_kinds[inode] = "listener" if row.listening else "connection"
@@ -138,17 +142,18 @@ class Survey:
 
 @contextlib.contextmanager
 def surveying(family: Callable[[], list[int]], port: int, finished: threading.Event) -> Iterator[Survey]:
-    """Looks before and after the block, and in it until `finished`, using at most a third of a CPU."""
+    """Looks before and after the block, and in it until `finished`, often at first and then ever more seldom."""
     pids = family()
     survey = Survey(port, pids[0] if pids else 0)
     survey.threads_at_start = survey.look(pids)
 
     def keep_looking() -> None:
-        pause = 0.003
+        pause = least = 0.002
         while not finished.wait(pause):
             began = time.thread_time()
             survey.look(family())
-            pause = max(pause * 1.02, 2 * (time.thread_time() - began))
+            least *= 1.02
+            pause = max(least, min(2 * (time.thread_time() - began), 0.05))
 
     watcher = threading.Thread(target=keep_looking, daemon=True)
     watcher.start()

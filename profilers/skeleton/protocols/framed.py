@@ -27,8 +27,8 @@ def _request(data: Bytes, at: int) -> Request:
 def _answer(data: Bytes, at: int, request: Request) -> Answer:
     if request.quiet:
         return Answer(at, "none")
-    end, kind, _, size = _message(data, at, (_REPLY, _FAILURE))
-    return Answer(end, "error" if kind == _FAILURE else None, size)
+    end, _, _, size = _message(data, at, (_REPLY, _FAILURE))
+    return Answer(end, size=size)
 
 
 FRAMED = Protocol("framed", _request, _answer)

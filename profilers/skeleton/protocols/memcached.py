@@ -46,9 +46,9 @@ def _text_answer(data: Bytes, at: int, request: Request) -> Answer:
     payload = 0
     while line != b"END":
         if line.startswith(b"VALUE "):
-            _, _, flags, size, *_ = line.split()
-            end = skip(data, end, int(size) + 2)
-            payload += int(size) + len(flags) - 1  # a clone's flags are one digit
+            _, _, flags, length, *_ = line.split()
+            end = skip(data, end, int(length) + 2)
+            payload += int(length) + len(flags) - 1  # a clone's flags are one digit
         line, end = line_at(data, end)
     return Answer(end, "value", round(payload / (request.elements or 1)))
 

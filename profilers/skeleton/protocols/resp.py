@@ -29,8 +29,8 @@ def _request(data: Bytes, at: int) -> Request:
     first_argument = skip(data, word_at, int(length.removeprefix(b"$")) + 2)
     count = int(line[1:]) - 1
     end, _ = _skip_values(data, first_argument, count)
-    word = command_word(data[word_at : first_argument - 2]).upper()
-    return Request(end, word, _payload(end - first_argument, count), elements=count)
+    command = command_word(data[word_at : first_argument - 2]).upper()
+    return Request(end, command, _payload(end - first_argument, count), elements=count)
 
 
 def _answer(data: Bytes, at: int, request: Request) -> Answer:

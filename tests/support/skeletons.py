@@ -1,0 +1,82 @@
+"""Workloads with known answers, and quick ways to trace them."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from dslc.host.cache import cached_build
+from dslc.host.ports import free_port
+from dslc.host.tools import find_tool, run_tool
+from dslc.model.steps import Syscall, expected_runs
+from dslc.profilers.skeleton import recording
+from dslc.profilers.skeleton.evidence import gather_evidence
+from dslc.profilers.skeleton.service import draft_service
+from dslc.profilers.workload import Workload
+from dslc.progress import Progress
+
+HERE = Path(__file__).parent
+EXAMPLE_RECIPES = HERE.parents[1] / "examples" / "dslc.toml"
+
+
+class Warnings(Progress):
+    def __init__(self):
+        self.lines = []
+
+    def warn(self, text):
+        self.lines.append(text)
+
+
+def needs(*tools):
+    missing = [tool for tool in tools if not find_tool(tool)]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def known_workload(model, folder, client_arguments="200"):
+    """See known_server.c and known_client.py."""
+    source = HERE / "known_server.c"
+
+    def build(into):
+        flags = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
+        run_tool(["cc", *flags, source, "-o", into / "server"], "compile a test server")
+
+    server = shutil.copy(cached_build("known-server", [source], build) / "server", folder / "SECRET-server")
+    client = shlex.join([sys.executable, "-S", str(HERE / "known_client.py")])
+    return Workload(
+        (str(server), "{port}", model, str(folder)),
+        free_port(),
+        f"{client} {{port}} {client_arguments}",
+        request_bytes=(0,),
+    )
+
+
+def redis_workload(load, setup=""):
+    server = ("redis-server", "--port", "{port}", "--bind", "127.0.0.1", "--save", "")
+    return Workload(server, free_port(), load, setup)
+
+
+def traced(workload, tracer="best"):
+    """The evidence and the draft service of one traced run, without the timing runs of a whole profile."""
+    if tracer == "perf" and not recording.can_use_perf():
+        pytest.skip("perf may not use tracepoints here")
+    if tracer == "strace" or not recording.can_use_perf():
+        trace = recording.trace_from_start(workload)
+    else:
+        with workload.serving() as server:
+            trace = recording.trace_with_perf(server)
+    evidence = gather_evidence(trace, workload.request_bytes)
+    return evidence, draft_service(evidence, "server")
+
+
+def call_rates(steps):
+    rates = {}
+    for step, runs in expected_runs(steps):
+        if isinstance(step, Syscall):
+            rates[step.name] = rates.get(step.name, 0) + runs
+    return rates
+
+
+def by_name(blocks):
+    return {block.name: block for block in blocks}
