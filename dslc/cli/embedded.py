@@ -11,8 +11,6 @@ from dslc.model.imports import ELF_MAGIC, MAX_FILE_SIZE
 from dslc.model.loader import parse_spec
 from dslc.model.spec import Spec
 
-SECTION = ".dslc.spec"
-
 
 def read_spec_or_clone(path: Path, sets: Sequence[str] | None = None) -> Spec:
     text = embedded_text(path)
@@ -30,8 +28,10 @@ def embedded_text(path: Path) -> str | None:
         from elftools.common.exceptions import ELFError
         from elftools.elf.elffile import ELFFile
 
+        from dslc.backends.build import SPEC_SECTION
+
         try:
-            section = ELFFile(file).get_section_by_name(SECTION)
+            section = ELFFile(file).get_section_by_name(SPEC_SECTION)
             if section is None:
                 remedy = "Only `dslc build` embeds one, and not with --no-embed."
                 raise DslcError(f"{path} is an executable without a spec in it", remedy)

@@ -89,6 +89,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
+    gc.freeze()  # spares the exit one last search of everything
     sys.exit(128 + received[0] if received and status else status)
 
 

@@ -12,12 +12,12 @@ from dslc.cli import console
 from dslc.cli.embedded import read_spec_or_clone
 from dslc.cli.options import JsonOption, SeedOption, SetOption, with_seed
 from dslc.cli.summary import describe_spec, request_cost, routine_costs
+from dslc.errors import DslcError
 from dslc.model.body import LINE
 from dslc.model.fields import KiB, MiB, Quantity
 from dslc.model.plain import plain
 from dslc.model.printer import print_spec
 from dslc.model.values import read_text_value
-from dslc.syntax.diagnostics import Fault
 
 
 def command(
@@ -56,5 +56,5 @@ def command(
 def _size(text: str) -> int:
     try:
         return int(read_text_value(text, Quantity("size", LINE)))
-    except Fault as fault:
-        raise typer.BadParameter(f"{fault.diagnostic.cause}; {fault.diagnostic.hint}", param_hint="--cache") from None
+    except DslcError as error:
+        raise typer.BadParameter(error.cause, param_hint="--cache") from None

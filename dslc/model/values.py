@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from dslc.errors import DslcError
 from dslc.model import distributions, fields
 from dslc.model.printer import in_order, scale_of
 from dslc.model.schema import shape_of
@@ -254,8 +255,13 @@ class Reader:
 
 
 def read_text_value(text: str, kind: fields.Quantity) -> float:
-    """A quantity that is written as in a spec, such as a flag's. Raises `Fault`."""
-    value: float = Reader(Report()).read(Bound(parse_value(Source("", text)), Scope({})), kind)
+    """A quantity that is written as in a spec, such as a flag's."""
+    try:
+        value: float = Reader(Report()).read(Bound(parse_value(Source("", text)), Scope({})), kind)
+    except Fault as fault:
+        is_word = fault.diagnostic.code == "unknown-name"
+        cause = f"give {describe(kind)}" if is_word else f"{fault.diagnostic.cause}; {fault.diagnostic.hint}"
+        raise DslcError(cause) from None
     return value
 
 

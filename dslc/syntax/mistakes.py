@@ -44,7 +44,7 @@ def explain(span: Span) -> Diagnostic:
             return Diagnostic("syntax", at, f"`{written[0]}` is not a number", hint)
     if not found.strip():
         what = "end of line" if found else "end of file"
-    elif len(found) == 1 and not found.isascii():
+    elif len(found) == 1 and not (found.isascii() and found.isprintable()):
         what = f"character `{found}` ({unicodedata.name(found, 'unnamed').lower()})"
     else:
         what = f"`{found[:40]}`"
@@ -62,6 +62,8 @@ def _hint(found: str, before: str, rest: str) -> str:
         return "write a plain `-`"
     if rest.startswith(("//", "/*")):
         return "a comment starts with `#`"
+    if found == "\x1b":
+        return "this is a terminal's colour code; save the text without them"
     if found == ";":
         return "a statement ends at a newline or a comma"
     if found == "{" and not before.strip():

@@ -31,7 +31,7 @@ def check_steps(service: Service, findings: Findings) -> None:
         if isinstance(step, Syscall):
             _check_syscall(step, files.get(step.file or ""), findings)
         elif isinstance(step, Reply):
-            _check_reply(step, findings)
+            _check_reply(step, files.get(step.file or ""), findings)
         elif isinstance(step, Lock) and (first := mutexes.setdefault(step.mutex, step)).stripes != step.stripes:
             cause = f"`lock {step.mutex}` has `stripes = {first.stripes}` at {findings.place(first)}"
             findings.error("conflict", step, cause, "give every lock of one name the same stripes", "stripes")
@@ -65,13 +65,16 @@ def _last_reply(steps: tuple[Step, ...], sent: Reply | None, findings: Findings)
     return sent
 
 
-def _check_reply(reply: Reply, findings: Findings) -> None:
+def _check_reply(reply: Reply, file: File | None, findings: Findings) -> None:
     if reply.form == "none":
         findings.ignored(reply, "size via file writes header status elements", "with `form = none`")
     elif reply.via != "sendfile":
         findings.ignored(reply, "file", "without `via = sendfile`")
-    elif reply.file is None:
+    elif file is None:
         findings.error("missing", reply, "`sendfile` needs a file to send from", "add `file = ...`", "via")
+    if file and (file.append or file.size == 0):
+        hint = "send from a file that has a `size` and is not `append`"
+        findings.error("conflict", reply, f"`{file.name}` starts empty, so nothing can be sent from it", hint, "file")
 
 
 def _check_syscall(call: Syscall, file: File | None, findings: Findings) -> None:

@@ -13,7 +13,9 @@ MAX_CPU = 4095
 
 
 def is_event_loop(group: Threads) -> bool:
-    return group.io != "blocking" and bool(group.serves or group.accepts)
+    """Without a descriptor to watch, threads block whatever their `io` says."""
+    has_bell = group.wake in ("eventfd", "pipe") and isinstance(group.count, int)
+    return group.io != "blocking" and bool(group.serves or group.accepts or has_bell)
 
 
 def check_threads(service: Service, findings: Findings) -> None:
@@ -45,7 +47,7 @@ def _check_role(group: Threads, handoff: Handoff | None, findings: Findings) -> 
     if group.count == "per_connection" and not group.serves:
         conflict("count", "these threads serve no connections", "add `serves = ...`, or give a number")
     elif group.count == "per_request" and group.serves:
-        hint = "let other threads serve it, and run the handlers' steps in `handoff " + group.name + " { }`"
+        hint = f"let other threads serve it, and put the handlers' steps in `handoff {group.name} {{ }}`"
         conflict("serves", "threads that last one request cannot read a connection", hint)
     elif group.accepts and isinstance(group.count, str):
         conflict("accepts", f"`{group.count}` threads cannot accept", "accept in a group with a fixed `count`")
@@ -63,6 +65,8 @@ def _check_options(group: Threads, findings: Findings) -> None:
         findings.ignored(group, "drain", "with `io = blocking`")
     if group.io != "epoll":
         findings.ignored(group, "trigger", f"with `io = {group.io}`")
+    elif not is_event_loop(group):
+        findings.ignored(group, "trigger", "in threads that watch no socket")
     if group.wake == "condition" and is_event_loop(group):
         hint = "use `eventfd`, `pipe` or `signal`"
         findings.error("conflict", group, "an event loop cannot wait on a condition", hint, "wake")

@@ -1,0 +1,163 @@
+"""Whatever `check` accepts takes effect: it builds, it runs, and each field changes what is built."""
+
+import functools
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, settings
+
+from dslc.backends.build import build_service
+from dslc.backends.c_program import service_source
+from dslc.backends.direct.emit import emit_assembly
+from dslc.ir.bodies.lower import lower_bodies
+from dslc.ir.skeleton.lower import lower_skeleton
+from dslc.lab.load import load_generator
+from dslc.lab.run import running
+from dslc.model import fields
+from dslc.model.body import Body, Branches, Dependencies
+from dslc.model.distributions import Constant
+from dslc.model.fields import KiB
+from dslc.model.loader import SpecError, load_spec, parse_spec
+from dslc.model.measured import Observed, Tuning, WakeupCorrection, WorkCorrection
+from dslc.model.printer import print_spec
+from dslc.model.rewriting import rewrite
+from dslc.model.schema import all_shapes, blocks_in, walk
+from dslc.model.spec import Load, Provenance
+from dslc.model.steps import Reply
+from dslc.model.units import WHOLE
+from tests.support.commands import ROOT
+from tests.support.specs import seeded, specs
+
+BASE = """svc 1
+service s {
+  listen main { protocol = PROTOCOL }
+  listen spare { protocol = PROTOCOL }
+  file table {}
+  file other {}
+  threads loop { count = 2, serves = main, on wakeup { compute idle }, every 1s { busy 1us } }
+  threads second { serves = spare }
+  threads acceptor { accepts = spare }
+  handler first { match = "MATCH", reply = 8B, compute work, lock log { syscall pread64 { file = table } } }
+  handler next { reply { size = 8B, via = sendfile, file = table } }
+  handler last { match = "MATCHX", reply { size = 8B } }
+  tuning { work { instructions = 1.01 }, wakeups { instructions = 1.01 } }
+}
+service t { listen main { protocol = resp }, threads loop { serves = main }, handler first {} }
+body work { STATISTICS }
+body idle { STATISTICS }
+load open { target = s, rate = 10/s }
+load closed { target = s }
+"""
+STATISTICS = """instructions = 500, mix = { load: 30%, store: 10%, branch: 15%, alu: 44%, rep: 1% }, repeats = 4
+  code = { 1KiB: 70%, 8KiB: 30% }, data = { 1KiB: 70%, 8KiB: 20%, 128KiB: 10% }, branches { usually_taken = 50% }
+  dependencies { raw = { 2: 100% } }"""
+BASES = [
+    parse_spec(BASE.replace("PROTOCOL", protocol).replace("MATCH", match).replace("STATISTICS", STATISTICS)).spec
+    for protocol, match in (("http", "GET /a"), ("resp", "GET"))
+]
+OF_BODIES = (Body, Branches, Dependencies, Tuning, WorkCorrection, WakeupCorrection)
+# Records describe the original, for `dslc validate` and for people.
+SETTINGS = [
+    pytest.param(shape.cls, field, id=f"{shape.keyword}.{field.name}")
+    for shape in all_shapes()
+    for field in shape.fields
+    if field.role == "setting" and shape.cls is not Observed and (shape.cls, field.name) != (Provenance, "dslc")
+]
+
+
+@functools.cache
+def unchanged_bodies():
+    return lower_bodies(BASES[0], BASES[0].services[0], None)
+
+
+def generated(spec, cls):
+    """The text that is compiled. Only fields of bodies need the slow part done again."""
+    service = spec.services[0]
+    bodies = lower_bodies(spec, service, None) if cls in OF_BODIES else unchanged_bodies()
+    return service_source(lower_skeleton(spec, service, bodies)), cls in OF_BODIES and emit_assembly(bodies)
+
+
+@functools.cache
+def generated_from_base(index, cls):
+    return generated(BASES[index], cls)
+
+
+def alternatives(kind):
+    match kind:
+        case fields.Quantity():
+            usual = {"size": [8 * KiB], "time": [5 * 10**7], "share": [0.3, 0.02], "count": [3, 404]}
+            values = [min(max(it, kind.low), kind.high) for it in usual.get(kind.dimension, [0.5, 4.0])]
+            return [int(it) for it in values] if kind.dimension in WHOLE else values
+        case fields.Flag():
+            return [True, False]
+        case fields.Text():
+            return ["0", "GET /b"]
+        case fields.Word():
+            return list(kind.choices)
+        case fields.Reference():
+            return ["main", "spare", "other", "t", "first"]
+        case fields.Varying():
+            return [Constant(it) for it in alternatives(kind.of)]
+        case fields.Table():
+            keys = [*alternatives(kind.key), *([2 * KiB] if getattr(kind.key, "dimension", "") == "size" else [])]
+            return [{key: 1.0 if kind.weights else 0.5} for key in keys]
+    return [*alternatives(kind.first), *alternatives(kind.second)]
+
+
+def with_block(spec, old, new):
+    def change(owner, field, value):
+        swapped = tuple(new if block == old else block for block in blocks_in(field, value))
+        return value if not swapped else swapped[0] if field.role == "child" else swapped
+
+    return rewrite(spec, change)
+
+
+@pytest.mark.parametrize(("cls", "field"), SETTINGS)
+def test_every_field_changes_what_is_built(cls, field):
+    for index, base in enumerate(BASES):
+        for block in (block for block in walk(base) if type(block) is cls):
+            for value in alternatives(field.kind):
+                with suppress(SpecError):
+                    edited = parse_spec(print_spec(with_block(base, block, replace(block, **{field.name: value}))))
+                    if generated(edited.spec, cls) != generated_from_base(index, cls):
+                        return
+    pytest.fail("no value of it changed the generated code")
+
+
+def test_a_change_without_effect_would_be_noticed():
+    spec = parse_spec(print_spec(BASES[0]), ["s.observed.loads=5"]).spec
+    assert all(generated(spec, cls) == generated_from_base(0, cls) for cls in (Body, Load))
+
+
+def assert_builds_and_serves(spec):
+    for service in spec.services:
+        service = replace(service, listeners=tuple(replace(it, port=None) for it in service.listeners))
+        load = spec.first_load(service) or Load(name="test", target=service.name)
+        with tempfile.TemporaryDirectory() as folder:
+            build_service(spec, service, Path(folder, "clone"))
+            with running(Path(folder, "clone"), data_dir=Path(folder)) as clone:
+                # A client cannot drive a handler that only sometimes answers.
+                if not any(isinstance(step, Reply) and step.form == "none" for step in walk(service)):
+                    with load_generator(spec, load) as generator:
+                        result = generator.run(clone.port, rate=0, requests=30)
+                    assert (result.requests >= 30, result.errors) == (True, 0), (result, clone.tree.tail())
+                assert clone.tree.wait(0) is None, clone.tree.tail()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("spec/valid/*.svc")), ids=lambda path: path.stem)
+def test_the_references_examples_run(path):
+    assert_builds_and_serves(load_spec(path).spec)
+
+
+@pytest.mark.parametrize("template", ["web_server", "worker_pool", "database"])
+def test_the_templates_run(template):
+    assert_builds_and_serves(parse_spec(f'svc 1\nimport "std/templates.svc"\nservice s {{ from = {template} }}').spec)
+
+
+@settings(seeded(12), phases=[Phase.generate])  # shrinking would build hundreds of clones
+@given(specs(small=True))
+def test_every_spec_that_passes_check_builds_and_runs(spec):
+    assert_builds_and_serves(spec)
