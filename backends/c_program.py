@@ -70,7 +70,8 @@ def _file(scratch: ir.ScratchFile) -> str:
 
 
 def _listener(skeleton: ir.Skeleton, listener: Listener) -> str:
-    servers = [group.threads.name for group in skeleton.groups if group.threads.serves == listener.name]
+    names = [group.threads.name for group in skeleton.groups if group.threads.serves == listener.name]
+    servers = ", ".join(group_address(skeleton, name) for name in names)
     return record(
         name=string(listener.name),
         protocol=string(listener.protocol),
@@ -83,7 +84,7 @@ def _listener(skeleton: ir.Skeleton, listener: Listener) -> str:
         reuseport=listener.reuseport,
         defer_accept=listener.defer_accept,
         close_after=listener.close_after,
-        servers=f"(const struct group *const[]){{{', '.join(group_address(skeleton, name) for name in servers)}, NULL}}",
+        servers=f"(const struct group *const[]){{{servers}, NULL}}",
     )
 
 

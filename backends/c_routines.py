@@ -5,7 +5,7 @@ Straight-line code has none of an interpreter's indirect jumps, whose misses wou
 
 from __future__ import annotations
 
-from dslc.backends.c_source import Source, padded, record
+from dslc.backends.c_source import Source, padded, record, string
 from dslc.ir.skeleton import program as ir
 from dslc.ir.skeleton.replies import status_line
 
@@ -69,7 +69,8 @@ def _statement(source: Source, skeleton: ir.Skeleton, operation: ir.Operation, p
         case ir.Unlock(slot):
             return f"step_unlock(&request->slots[{slot}]);"
         case ir.Leave(group, slot):
-            return f"return step_leave(worker, request, {place}, &request->slots[{slot}], {group_address(skeleton, group)});"
+            target = group_address(skeleton, group)
+            return f"return step_leave(worker, request, {place}, &request->slots[{slot}], {target});"
         case ir.Return(slot):
             return f"return step_return(request, {place}, &request->slots[{slot}]);"
         case ir.CountReply():
@@ -79,18 +80,26 @@ def _statement(source: Source, skeleton: ir.Skeleton, operation: ir.Operation, p
         case ir.Send(call, pieces, if_last):
             return f"{'if (request->last) ' * if_last}step_send(worker, request, SYS_{call}, {pieces});"
         case ir.WriteReply():
-            sizes = f"{source.drawn(operation.size)}, {source.drawn(operation.elements)}"
-            return f"{operation.protocol}_write_reply(worker, request, {_reply(source, skeleton, operation)}, {sizes});"
+            return _reply(source, skeleton, operation)
 
 
 def _reply(source: Source, skeleton: ir.Skeleton, reply: ir.WriteReply) -> str:
     start = status_line(reply.status) if reply.protocol == "http" else b""
+    digits = str(reply.size.lowest) if reply.size.is_constant and reply.size.lowest < 10**7 else ""
     row = record(
         form=f"FORM_{reply.form.upper()}",
         header=reply.header,
         start=start and padded(start),
         start_length=len(start),
+        digits=digits and string(digits),
+        digit_count=len(digits),
         file=file_address(skeleton, reply.file),
         file_pieces=reply.file_pieces,
     )
-    return source.array("reply", [row])
+    write = f"{reply.protocol}_write_reply"
+    arguments = f"{source.array('reply', [row])}, {source.drawn(reply.size)}, {source.drawn(reply.elements)}"
+    if not reply.from_image:
+        return f"{write}(worker, request, {arguments});"
+    variants, alone = "HTTP_VARIANTS" if reply.protocol == "http" else "0", int(reply.from_image == "always")
+    images = f"static struct image images[{variants} / 2 + 1];"
+    return f"{{ {images} step_constant_reply(worker, request, images, {variants}, {alone}, {write}, {arguments}); }}"

@@ -63,7 +63,7 @@ def compile_tables(folder: Path, source: str) -> Path:
 def link(folder: Path, main: str, objects: list[Path], *, static: bool = False) -> Path:
     library = runtime_library()
     options = ["-static" if static else "-no-pie", "-pthread", "-Wl,--gc-sections,-z,now,-z,noexecstack"]
-    inputs = [library / f"{main}.o", *(each.name for each in objects), library / "runtime.a"]
+    inputs: list[str | Path] = [library / f"{main}.o", *(each.name for each in objects), library / "runtime.a"]
     try:
         run_tool(["cc", *options, "-o", "program", *inputs], "link the clone", cwd=folder)
     except DslcError as error:

@@ -46,19 +46,19 @@ INLINE char *output_reserve(struct worker *worker, struct connection *connection
     return worker->canvas.cursor;
 }
 
+INLINE void output_defer(struct worker *worker, struct parcel parcel) {
+    worker->parcels[worker->parcel_count++] = parcel;
+    if (unlikely(worker->parcel_count == MOST_PARCELS)) output_send_parcels(worker);
+}
+
+/* Whether the canvas has replies that are in no parcel. */
+INLINE bool output_waits(const struct worker *worker) { return canvas_used(&worker->canvas) != worker->deferred; }
+
+void output_send_read(struct worker *worker, struct connection *connection);
+
 /* Sends the replies of one read, or leaves them for the end of the turn. */
 INLINE void output_end_read(struct worker *worker, struct connection *connection) {
-    const struct group *group = worker->group;
-    size_t used = canvas_used(&worker->canvas);
-    if (used == worker->deferred) return;
-    if (group->defers_replies) {
-        worker->deferred = (uint32_t)used;
-        worker->parcels[worker->parcel_count++] = (struct parcel){connection, (uint32_t)used};
-        if (unlikely(worker->parcel_count == MOST_PARCELS)) output_send_parcels(worker);
-    } else {
-        output_write(worker, connection, group->write_call, worker->canvas.base, used);
-        canvas_wipe(&worker->canvas);
-    }
+    if (output_waits(worker)) output_send_read(worker, connection);
 }
 
 /* Runs the requests in [at, end), and holds what is left over. */

@@ -4,8 +4,8 @@
 enum phase { START_LINE, HEADERS, BODY, CHUNK_SIZE, TRAILERS };
 enum traits {
     CLOSE = LAST_MESSAGE,
-    OLD = 2, /* HTTP/1.0, where keeping the connection must be said */
-    HEAD = 4,
+    OLD = HTTP_OLD, /* HTTP/1.0, where keeping the connection must be said */
+    HEAD = HTTP_HEAD,
     CHUNKED = 8,
     EXPECTS = 16,
     HAS_LENGTH = 32,
@@ -13,6 +13,11 @@ enum traits {
     INTERIM = 128,
 };
 enum progress { WANTS_MORE, COMPLETE, MALFORMED, TOO_LARGE };
+
+static const char *skip_blanks(const char *at) {
+    while (*at == ' ' || *at == '\t') at++;
+    return at;
+}
 
 static COLD enum progress note_rare_header(struct message *message, const char *at, const char *newline) {
     if (STARTS_WITH_ANY_CASE(at, "connection:")) {
@@ -35,9 +40,9 @@ INLINE enum progress note_header(struct message *message, const char *at, const 
         message->traits &= ~CLOSE;
     } else if (STARTS_WITH_ANY_CASE(at, "content-")) {
         if (!STARTS_WITH_ANY_CASE(at, "content-length:")) return WANTS_MORE;
-        at = skip_spaces(at + sizeof "content-length");
+        at = skip_blanks(at + sizeof "content-length");
         uint64_t length = take_number(&at);
-        if (length == NOT_A_NUMBER || (at = skip_spaces(at), at + (*at == '\r') != newline)) return MALFORMED;
+        if (length == NOT_A_NUMBER || (at = skip_blanks(at), at + (*at == '\r') != newline)) return MALFORMED;
         if (length > LARGEST_PAYLOAD) return TOO_LARGE;
         if (message->traits & HAS_LENGTH && message->number != length) return MALFORMED;
         message->number = (uint32_t)length;
@@ -54,19 +59,16 @@ INLINE enum progress unfinished_line(const char *at, const char *end) {
 
 /* Reads up to the blank line. Only headers that start with C, E or T can matter. */
 INLINE enum progress parse_headers(struct message *message, const char **cursor, const char *end) {
-    const uint32_t initials = 1u << ('c' & 31) | 1u << ('e' & 31) | 1u << ('t' & 31);
-    for (const char *at = *cursor;;) {
-        const char *newline = find_newline(at);
-        if (unlikely(newline == end)) return unfinished_line(*cursor = at, end);
-        if (newline - at <= 1) {
+    const uint32_t initials = 1u << ('c' & 31) | 1u << ('e' & 31) | 1u << ('t' & 31) | 1u << '\r' | 1u << '\n';
+    for (const char *at = *cursor, *newline;; at = newline + 1) {
+        bool notable = initials & 1u << (*at & 31);
+        if (notable && *(newline = at + (*at == '\r')) == '\n' && likely(newline != end)) {
             *cursor = newline + 1;
             return COMPLETE;
         }
-        if (initials >> (*at & 31) & 1) {
-            enum progress trouble = note_header(message, at, newline);
-            if (unlikely(trouble)) return trouble;
-        }
-        at = newline + 1;
+        if (unlikely((newline = find_newline(at)) == end)) return unfinished_line(*cursor = at, end);
+        enum progress trouble = notable ? note_header(message, at, newline) : WANTS_MORE;
+        if (unlikely(trouble)) return trouble;
     }
 }
 
@@ -124,7 +126,7 @@ HOT void http_write_reply(struct worker *worker, struct request *request, const 
     struct connection *connection = request->connection;
     unsigned traits = connection->message.traits;
     char *start = reply_begin(worker, request, reply, reply->header, size);
-    char *at = put_number(put_bytes(start, reply->start, reply->start_length), (uint32_t)size);
+    char *at = reply_size(reply, put_bytes(start, reply->start, reply->start_length), size);
     if (unlikely(traits & CLOSE || connection->flags & CLOSING)) {
         at = PUT(at, "\r\nConnection: close");
         hang_up(request);

@@ -47,15 +47,17 @@ static const struct command {
     COMMAND("", 0, "OK", "NOT_FOUND", ""),
 };
 
+/* No two commands of one length share their first eight letters. */
 INLINE const struct command *command_of(const char *word, size_t length) {
+    uint64_t start = (load64(word) | 0x2020202020202020) & (length < 8 ? (1ull << 8 * length) - 1 : UINT64_MAX);
     const struct command *command = commands;
-    while (command->length && !(command->length == length && text_equals(word, command->word, length, 0x20))) command++;
+    while (!(load64(command->word) == start && command->length == length) && command->length) command++;
     return command;
 }
 
 INLINE char *put_value(struct worker *worker, struct request *request, const struct reply *reply, char *at,
                        size_t size, bool with_cas) {
-    at = put_number(at, (uint32_t)size);
+    at = reply_size(reply, at, size);
     if (unlikely(with_cas)) at = PUT(at, " 1");
     return reply_payload(worker, request, reply, PUT(at, "\r\n"), size);
 }
@@ -80,11 +82,11 @@ HOT void memcached_write_reply(struct worker *worker, struct request *request, c
         worker->canvas.cursor = PUT(put_other(worker, request, reply, size), "\r\n");
         return;
     }
-    const char *key = message->key, *key_end;
-    for (; (key_end = find_word_end(key)) != key; key = skip_spaces(key_end)) {
-        size_t length = (size_t)(key_end - key);
+    for (const char *key = message->key; *key != '\r' && *key != '\n'; key = skip_spaces(key)) {
+        size_t length = (size_t)(find_word_end(key) - key);
         char *at = put_bytes(PUT(reply_begin(worker, request, reply, length, size), "VALUE "), key, length);
         worker->canvas.cursor = PUT(put_value(worker, request, reply, PUT(at, " 0 "), size, shape & WITH_CAS), "\r\n");
+        key += length;
     }
     REPLY_WITH(worker, request, "END\r\n");
 }

@@ -92,22 +92,34 @@ void output_send_rest(struct worker *worker, struct connection *connection, unsi
         backlog_add(worker, connection, (struct backlog){.call = call, .length = length - done}, bytes + done);
 }
 
+HOT void output_send_read(struct worker *worker, struct connection *connection) {
+    size_t start = worker->deferred, used = canvas_used(&worker->canvas);
+    if (worker->group->defers_replies) {
+        worker->deferred = (uint32_t)used;
+        output_defer(worker, (struct parcel){connection, NULL, used - start});
+    } else {
+        output_write(worker, connection, worker->group->write_call, worker->canvas.base, used);
+        canvas_wipe(&worker->canvas);
+    }
+}
+
 INLINE void send_parcels(struct worker *worker) {
-    const struct parcel *parcel = worker->parcels, *last = parcel + worker->parcel_count;
-    for (uint32_t start = 0; parcel != last; start = parcel++->end)
-        output_write(worker, parcel->connection, worker->group->write_call, worker->canvas.base + start,
-                     parcel->end - start);
+    const char *next = worker->canvas.base;
+    for (const struct parcel *parcel = worker->parcels, *last = parcel + worker->parcel_count; parcel != last; parcel++) {
+        const char *bytes = parcel->image ? parcel->image : (next += parcel->length) - parcel->length;
+        output_write(worker, parcel->connection, worker->group->write_call, bytes, parcel->length);
+    }
     worker->parcel_count = worker->deferred = 0;
 }
 
 HOT void output_send_parcels(struct worker *worker) {
     send_parcels(worker);
-    canvas_wipe(&worker->canvas);
+    if (canvas_used(&worker->canvas)) canvas_wipe(&worker->canvas);
 }
 
 HOT void output_send_split(struct worker *worker, struct connection *connection, unsigned call, size_t pieces) {
     size_t start = worker->deferred;
-    if (unlikely(start)) send_parcels(worker);
+    if (unlikely(worker->parcel_count)) send_parcels(worker);
     for (size_t left = canvas_used(&worker->canvas) - start; left; pieces--) {
         size_t length = likely(pieces == 1) ? left : (left + pieces - 1) / pieces;
         output_write(worker, connection, call, worker->canvas.base + start, length);

@@ -16,7 +16,9 @@ struct reply {
     enum form form;
     uint32_t header;         /* HTTP: the size to pad the header to */
     uint32_t start_length;   /* HTTP: the status line, and "Content-Length: " */
-    uint32_t file_pieces;
+    uint16_t file_pieces;
+    uint16_t digit_count; /* of a constant size, or 0 */
+    char digits[8];
     const char *start;       /* PADDED */
     const struct file *file; /* the payload goes by sendfile, in `file_pieces` calls */
 };
@@ -34,8 +36,10 @@ struct question {
 };
 
 enum verdict { PENDING, ACCEPTED, REFUSED, GARBLED };
-/* In the `traits` of a reply: the server closes the connection after it. */
+/* In a message's `traits`: the connection closes after the reply. */
 enum { LAST_MESSAGE = 1 };
+/* The `traits` of an HTTP request that change the reply's bytes, and so choose among four images. */
+enum { HTTP_OLD = 2, HTTP_HEAD = 4, HTTP_VARIANTS = HTTP_OLD | HTTP_HEAD };
 /* As `skip`: the payload ends when the connection does. */
 #define UNTIL_CLOSED UINT64_MAX
 
@@ -82,6 +86,12 @@ INLINE const char *garbled(struct message *message, const char *end) {
 INLINE char *reply_begin(struct worker *worker, struct request *request, const struct reply *reply, size_t framing,
                          size_t size) {
     return output_reserve(worker, request->connection, framing + (reply->file ? 0 : size));
+}
+
+INLINE char *reply_size(const struct reply *reply, char *at, size_t size) {
+    if (!reply->digit_count) return put_number(at, (uint32_t)size);
+    store64(at, load64(reply->digits));
+    return at + reply->digit_count;
 }
 
 INLINE char *reply_payload(struct worker *worker, struct request *request, const struct reply *reply, char *at,

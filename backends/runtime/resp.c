@@ -46,7 +46,7 @@ HOT void resp_write_reply(struct worker *worker, struct request *request, const 
                           size_t elements) {
     char *at = reply_begin(worker, request, reply, elements * sizeof(bytes16), size);
     if (reply->form == FORM_VALUE)
-        at = PUT(reply_payload(worker, request, reply, put_length(at, '$', size), size), "\r\n");
+        at = PUT(reply_payload(worker, request, reply, PUT(reply_size(reply, PUT(at, "$"), size), "\r\n"), size), "\r\n");
     else if (reply->form == FORM_ARRAY)
         at = put_elements(&worker->canvas, put_number(PUT(at, "*"), (uint32_t)elements), (uint32_t)elements, (uint32_t)size);
     else
@@ -137,13 +137,27 @@ static const char *parse_inline(struct message *message, const struct route *rou
 
 #define UNFINISHED (NOT_A_NUMBER - 1)
 
-/* Reads a line such as "$12", and moves past it only if it is whole and sound. */
-INLINE uint64_t take_length(const char **cursor, const char *end, char type) {
+static __attribute__((noinline)) uint64_t take_long_length(const char **cursor, const char *end, char type) {
     const char *at = *cursor + 1;
     uint64_t length = take_number(&at);
-    if (unlikely(end - at < 2)) return at - *cursor < 20 ? UNFINISHED : NOT_A_NUMBER;
-    if (unlikely(**cursor != type || (uint16_t)load32(at) != ('\r' | '\n' << 8))) return NOT_A_NUMBER;
+    if (end - at < 2) return at - *cursor < 20 ? UNFINISHED : NOT_A_NUMBER;
+    if (**cursor != type || at[0] != '\r' || at[1] != '\n') return NOT_A_NUMBER;
     *cursor = at + 2;
+    return length;
+}
+
+/* Reads a line such as "$12", and moves past it only if it is whole and sound. */
+INLINE uint64_t take_length(const char **cursor, const char *end, char type) {
+    const char *at = *cursor;
+    unsigned first = (unsigned char)at[1] - (unsigned)'0', second = (unsigned char)at[2] - (unsigned)'0';
+    size_t two = second < 10; /* without a branch, as one or two digits is as good as chance */
+    const char *after = at + 4 + two;
+    if (likely(*at == type && first < 10 && (uint16_t)load32(after - 2) == ('\r' | '\n' << 8) && after <= end)) {
+        *cursor = after;
+        return first + ((first * 9 + second) & -two);
+    }
+    uint64_t length = take_long_length(&at, end, type);
+    *cursor = at;
     return length;
 }
 

@@ -56,9 +56,35 @@ INLINE void step_count_reply(struct request *request) {
     if (!--request->connection->replies_left) hang_up(request);
 }
 
+/* A reply that is always the same, kept whole so that sending it touches none of its bytes. */
+struct image {
+    const char *_Atomic bytes;
+    atomic_size_t length;
+};
+
+COLD void image_make(struct worker *worker, struct request *request, struct image *image, reply_writer *write,
+                     const struct reply *reply, size_t size, size_t elements);
+
+/* Sends such a reply, unless others go with it. `images` has one for each value of the request's traits under
+   `variants`; `alone` is whether it may go without the replies to later requests of the same read. */
+INLINE void step_constant_reply(struct worker *worker, struct request *request, struct image *images, unsigned variants,
+                                bool alone, reply_writer *write, const struct reply *reply, size_t size, size_t elements) {
+    struct connection *connection = request->connection;
+    unsigned traits = variants ? connection->message.traits : 0;
+    if (!(alone || request->last) || output_waits(worker) || unlikely(traits & LAST_MESSAGE) ||
+        (variants && unlikely(connection->flags & CLOSING))) {
+        write(worker, request, reply, size, elements);
+        return;
+    }
+    struct image *image = &images[(traits & variants) / 2];
+    if (unlikely(!image->bytes)) image_make(worker, request, image, write, reply, size, elements);
+    if (worker->group->defers_replies) output_defer(worker, (struct parcel){connection, image->bytes, image->length});
+    else output_write(worker, connection, worker->group->write_call, image->bytes, image->length);
+}
+
 /* Sends the replies that wait on the canvas. */
 INLINE void step_send(struct worker *worker, struct request *request, unsigned call, size_t pieces) {
-    if (canvas_used(&worker->canvas) != worker->deferred) output_send_split(worker, request->connection, call, pieces);
+    if (output_waits(worker)) output_send_split(worker, request->connection, call, pieces);
 }
 
 #endif

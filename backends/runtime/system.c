@@ -50,19 +50,15 @@ void spin_for(int64_t time) {
     }
 }
 
-HOT int epoll_wait_for(int epoll, void *events, int capacity, int64_t timeout, bool precise) {
+int epoll_wait_precisely(int epoll, void *events, int capacity, int64_t timeout) {
     static atomic_bool lacks_pwait2; /* before Linux 5.11, and under Valgrind */
-    long milliseconds = -1;
-    if (timeout != NEVER) {
-        if (unlikely(precise) && timeout % MILLISECOND && !lacks_pwait2) {
-            struct timespec limit = {timeout / SECOND, timeout % SECOND};
-            long ready = system_call(SYS_epoll_pwait2, epoll, events, capacity, &limit);
-            if (ready != -ENOSYS && ready != -EPERM) return (int)ready;
-            lacks_pwait2 = true;
-        }
-        milliseconds = ((uint64_t)timeout + MILLISECOND - 1) / MILLISECOND;
+    if (timeout % MILLISECOND && !lacks_pwait2) {
+        struct timespec limit = {timeout / SECOND, timeout % SECOND};
+        long ready = system_call(SYS_epoll_pwait2, epoll, events, capacity, &limit);
+        if (ready != -ENOSYS && ready != -EPERM) return (int)ready;
+        lacks_pwait2 = true;
     }
-    return (int)system_call(SYS_epoll_wait, epoll, events, capacity, milliseconds);
+    return epoll_wait_for(epoll, events, capacity, timeout, false);
 }
 
 void raise_descriptor_limit(void) {

@@ -57,8 +57,18 @@ int64_t clock_now(void);
 void sleep_for(int64_t time);
 /* Spends CPU time; time that the thread is descheduled does not count. */
 void spin_for(int64_t time);
+int epoll_wait_precisely(int epoll, void *events, int capacity, int64_t timeout);
+
 /* epoll_wait, with a timeout (or NEVER) that is rounded up to milliseconds unless `precise`. */
-int epoll_wait_for(int epoll, void *events, int capacity, int64_t timeout, bool precise);
+INLINE int epoll_wait_for(int epoll, void *events, int capacity, int64_t timeout, bool precise) {
+    long milliseconds = -1;
+    if (timeout != NEVER) {
+        if (unlikely(precise)) return epoll_wait_precisely(epoll, events, capacity, timeout);
+        milliseconds = (long)(((uint64_t)timeout + MILLISECOND - 1) / MILLISECOND);
+    }
+    return (int)system_call(SYS_epoll_wait, epoll, events, capacity, milliseconds);
+}
+
 void raise_descriptor_limit(void);
 
 /* Never NULL: running out of memory ends the program with a message. */

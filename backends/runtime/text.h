@@ -32,6 +32,12 @@ INLINE void store_big32(void *to, uint32_t value) {
     __builtin_memcpy(to, &value, sizeof value);
 }
 
+/* The compiler's own takes an instruction more, to widen its result. An old CPU runs this as bsf. */
+INLINE size_t lowest_bit(uint64_t bits) {
+    __asm__("tzcnt %0, %0" : "+r"(bits) : : "cc");
+    return bits;
+}
+
 /* A bit for each of 16 bytes that equals `wanted`. */
 INLINE unsigned bytes_equal(const char *at, char wanted) {
     return (unsigned)__builtin_ia32_pmovmskb128((bytes16)(*(const bytes16 *)at == wanted));
@@ -41,7 +47,7 @@ INLINE unsigned bytes_equal(const char *at, char wanted) {
 INLINE const char *find_newline(const char *at) {
     for (;; at += 32) {
         unsigned found = bytes_equal(at, '\n') | bytes_equal(at + 16, '\n') << 16;
-        if (likely(found)) return at + __builtin_ctz(found);
+        if (likely(found)) return at + lowest_bit(found);
     }
 }
 
@@ -49,12 +55,12 @@ INLINE const char *find_newline(const char *at) {
 INLINE const char *find_word_end(const char *at) {
     for (;; at += 16) {
         unsigned found = bytes_equal(at, ' ') | bytes_equal(at, '\r') | bytes_equal(at, '\n');
-        if (likely(found)) return at + __builtin_ctz(found);
+        if (likely(found)) return at + lowest_bit(found);
     }
 }
 
 INLINE const char *skip_spaces(const char *at) {
-    while (*at == ' ' || *at == '\t') at++;
+    while (*at == ' ') at++;
     return at;
 }
 
@@ -63,7 +69,7 @@ INLINE const char *skip_spaces(const char *at) {
 INLINE bool text_equals(const char *input, const char *wanted, size_t length, char fold) {
     for (;; input += 16, wanted += 16, length -= 16) {
         bytes16 same = (bytes16)((*(const bytes16 *)input | fold) == (*(const bytes16 *)wanted | fold));
-        size_t matched = (size_t)__builtin_ctz(~(unsigned)__builtin_ia32_pmovmskb128(same));
+        size_t matched = lowest_bit(~(unsigned)__builtin_ia32_pmovmskb128(same));
         if (matched >= length) return true;
         if (likely(matched < 16)) return false;
     }

@@ -79,6 +79,13 @@ struct request {
     uint64_t slots[]; /* counters, held mutexes and the ways back from hand-offs */
 };
 
+/* Replies that wait for the end of the turn: an image, or else the canvas's next bytes. */
+struct parcel {
+    struct connection *connection;
+    const char *image;
+    size_t length;
+};
+
 enum { MOST_PARCELS = 256 };
 
 struct worker {
@@ -94,7 +101,7 @@ struct worker {
     bool rung, ended;
 
     struct canvas canvas;
-    struct parcel { struct connection *connection; uint32_t end; } *parcels;
+    struct parcel *parcels;
     struct epoll_event *events;
     struct connection *free_connections;
 

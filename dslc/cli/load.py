@@ -20,6 +20,7 @@ from dslc.model.fields import MS, SECOND, Quantity
 from dslc.model.spec import Load, Spec
 from dslc.model.units import format_size, format_time
 from dslc.model.values import read_text_value
+from dslc.syntax.diagnostics import Fault
 
 if TYPE_CHECKING:
     from dslc.lab.load import LoadGenerator, LoadProgress, LoadResult
@@ -89,8 +90,9 @@ def _quantity(text: str, kind: Quantity, flag: str) -> float:
     unit = ("s" if kind is _TIME else "/s") if text[-1:].isdigit() else ""
     try:
         value = read_text_value(text + unit, kind)
-    except DslcError as error:
-        raise typer.BadParameter(error.cause, param_hint=flag) from error
+    except Fault as fault:
+        example = "30s or 500ms" if kind is _TIME else "2000/s"
+        raise typer.BadParameter(f"{fault}; write it as in {example}", param_hint=flag) from fault
     if 0 < value < 0.001:
         raise typer.BadParameter("the least is 0.001/s", param_hint=flag)
     return value
@@ -207,7 +209,7 @@ def _sweep(generator: LoadGenerator, port: int, options: dict[str, Any], plot: P
 def _sweep_table(points: list[tuple[float, LoadResult, bool]]) -> str:
     """With a bar for p99, two characters to each doubling."""
     least = max(1e-4, min(result.latency_ms["p99"] for _, result, _ in points))
-    rows = [("offered/s", "served/s", "p50", "p99", "errors", "")]
+    rows: list[tuple[str, ...]] = [("offered/s", "served/s", "p50", "p99", "errors", "")]
     for rate, result, is_knee in points:
         p50, p99 = result.latency_ms["p50"], result.latency_ms["p99"]
         bar = "#" * max(1, int((p99 / least) ** 2).bit_length()) + "  <- knee" * is_knee

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +68,7 @@ def plot_sweep(points: Sequence[SweepPoint], title: str) -> str:
     from matplotlib import rc_context, ticker
     from matplotlib.figure import Figure
 
-    style: Mapping[str, Any] = {"svg.fonttype": "none", "svg.hashsalt": "dslc", "text.parse_math": False}
-    with rc_context(dict(style)):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "dslc", "text.parse_math": False}):
         figure = Figure(figsize=(7, 4), layout="constrained")
         axes = figure.subplots()
         for name in ("p99", "p50"):

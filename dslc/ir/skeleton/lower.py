@@ -53,7 +53,8 @@ def _group(spec: Spec, declared: Threads, around: Surroundings) -> Group:
     service = around.service
     acceptors = (*_implied_acceptors(service), *service.threads)
     fed = declared.serves is not None and any(other.accepts == declared.serves for other in acceptors)
-    own_steps = [step for block in (*declared.events, *declared.timers) for step in block.steps]
+    own_steps = [step for on in declared.events for step in on.steps]
+    own_steps += [step for timer in declared.timers for step in timer.steps]
     own_steps += [step for handler in service.handlers if declared.serves for step in handler.steps]
     handed = [step for step in walk(service) if isinstance(step, Handoff) and step.threads == declared.name]
     runs = [step for step, _ in expected_runs((*own_steps, *(step for handoff in handed for step in handoff.steps)))]

@@ -127,6 +127,9 @@ class WriteReply:
     header: int = 0
     file: str | None = None
     file_pieces: int = 1
+    # Its bytes are always the same, so they may be sent at once from a copy: if it is the `last` of its read,
+    # or `always`.
+    from_image: str | None = None
 
 
 @dataclass(frozen=True)

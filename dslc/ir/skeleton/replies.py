@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from http import HTTPStatus
 
 from dslc.ir.skeleton import program as ir
 from dslc.ir.skeleton.draws import exactly, lower_draw
 from dslc.model.distributions import Constant
-from dslc.model.fields import MiB
+from dslc.model.fields import KiB, MiB
 from dslc.model.service import Listener, Threads
 from dslc.model.steps import Chance, Choose, Repeat, Reply, Step, expected_runs
 
@@ -16,6 +17,8 @@ LARGEST_PAYLOAD = 512 * MiB
 MOST_ELEMENTS = MiB
 _WITHOUT_BODY = (204, 304)
 _LONGEST_INTEGER = 19
+_SAME_FOR_ALL_REQUESTS = ("http", "resp", "opaque")  # the others repeat a key or an id
+_LARGEST_IMAGE = 256 * KiB
 
 
 def replies_in(steps: tuple[Step, ...]) -> list[Reply]:
@@ -52,9 +55,13 @@ def lower_reply(
         return [ir.MarkReplied()]
     write = _write(reply, listener.protocol, warn)
     call = threads.write if reply.via in (None, "sendfile") else str(reply.via)
+    plain = not write.file and call == threads.write and reply.writes == 1
+    if plain and write.protocol in _SAME_FOR_ALL_REQUESTS and write.size.is_constant and write.elements.is_constant:
+        small = write.size.highest + write.header + write.elements.highest <= _LARGEST_IMAGE
+        write = replace(write, from_image="always" if threads.flush == "reply" else "last") if small else write
     counted = [ir.CountReply()] if listener.close_after else []
     operations: list[ir.Operation] = [*counted, write, ir.MarkReplied()]
-    if not write.file and (call != threads.write or reply.writes > 1):
+    if not plain and not write.file:
         earlier = [] if threads.flush == "reply" else [ir.Send(threads.write)]
         return [*earlier, *operations, ir.Send(call, reply.writes)]
     if threads.flush == "reply":
