@@ -26,10 +26,17 @@ def copied_at_start(size: int, copies: int) -> bool:
 
 
 def body_tables(program: BodyProgram, starts: list[RingStart]) -> str:
-    lines = ['\n\t.section .data.rel.ro,"aw"', "\t.p2align 3", "# extent, segment stride, segments, span, scope", ".Ldata_rings:"]
+    lines = [
+        '\n\t.section .data.rel.ro,"aw"',
+        "\t.p2align 3",
+        "# extent, segment stride, segments, span, scope",
+        ".Ldata_rings:",
+    ]
     for ring in program.data:
         span = ring.steps << POSITION_BITS if ring.segments > 1 else 0
-        lines.append(f"\t.quad {ring.extent}, {ring.segment_stride}, {ring.segments}, {span}, {_SCOPES.index(ring.scope)}")
+        lines.append(
+            f"\t.quad {ring.extent}, {ring.segment_stride}, {ring.segments}, {span}, {_SCOPES.index(ring.scope)}"
+        )
     lines += ["# code, entry, size, copies to make", ".Lcode_rings:"]
     for start in starts:
         copies = start.copies if copied_at_start(start.size, start.copies) else 0

@@ -57,7 +57,9 @@ def driver(body: BodyCode, program: BodyProgram) -> str:
         "ret",
     ]
     text = "\n".join(line if line.endswith(":") else f"\t{line}" for line in lines)
-    return f"\n# body {body.name}\n\t.globl {name}\n\t.type {name}, @function\n{name}:\n{text}\n\t.size {name}, . - {name}"
+    return (
+        f"\n# body {body.name}\n\t.globl {name}\n\t.type {name}, @function\n{name}:\n{text}\n\t.size {name}, . - {name}"
+    )
 
 
 def _connection(program: BodyProgram) -> list[str]:
@@ -73,4 +75,7 @@ def _ones(body: BodyCode, program: BodyProgram) -> list[str]:
     if not body.uses("float"):
         return []
     move = "vmovq" if program.uses_vex else "movq"
-    return ["movabs $0x3ff0000000000000, %rax  # 1.0", *(f"{move} %rax, %{register}" for register in REGISTERS["float"])]
+    return [
+        "movabs $0x3ff0000000000000, %rax  # 1.0",
+        *(f"{move} %rax, %{register}" for register in REGISTERS["float"]),
+    ]

@@ -30,18 +30,17 @@ class Observed:
 
     load: str | None = setting(Reference("load"), "The load that it was under.", None)
     machine: str | None = setting(Text(), "Where. Times hold only on a like machine.", None)
-    fingerprint: str | None = setting(
-        Text(), "A digest of the service as profiled, to tell an edited one.", None
-    )
+    fingerprint: str | None = setting(Text(), "A digest of the service as profiled, to tell an edited one.", None)
     instructions: float | None = setting(NUMBER, "User-space instructions.", None)
     loads: float | None = setting(NUMBER, "Reads of memory.", None)
     stores: float | None = setting(NUMBER, "Writes to memory.", None)
     branches: float | None = setting(NUMBER, "Conditional and indirect branches.", None)
     branch_misses: float | None = setting(NUMBER, "Those that the simulated predictor missed.", None)
-    code_misses: dict[int, float] | None = setting(
-        _MISSES, "Simulated instruction misses by cache size.", None
-    )
+    code_misses: dict[int, float] | None = setting(_MISSES, "Simulated instruction misses by cache size.", None)
     data_misses: dict[int, float] | None = setting(_MISSES, "Simulated data misses by cache size.", None)
+    unified_misses: dict[int, float] | None = setting(
+        _MISSES, "Simulated misses in a cache for both, behind split ones of 32KiB, by its size.", None
+    )
     wakeups: float | None = setting(NUMBER, "Returns from wait calls while the above were simulated.", None)
     syscalls: dict[str, float] | None = setting(Table(Name(), NUMBER, weights=False), "System calls.", None)
     wire_bytes: float | None = setting(NUMBER, "Bytes of requests and replies.", None)

@@ -37,7 +37,9 @@ class BodyRunner:
         self.folder = folder
         (folder / "bodies.s").write_text(emit_assembly(self.program))
         sources = [Path(__file__).with_name("run_body.c"), RUNTIME / "body.c", "bodies.s"]
-        subprocess.run(["cc", "-O2", f"-DBODY={entry.symbol}", f"-I{RUNTIME}", *sources, "-o", "body"], cwd=folder, check=True)
+        subprocess.run(
+            ["cc", "-O2", f"-DBODY={entry.symbol}", f"-I{RUNTIME}", *sources, "-o", "body"], cwd=folder, check=True
+        )
 
     def command(self, warm, counted):
         return [str(self.folder / "body"), str(self.instructions), str(warm), str(counted)]
@@ -48,7 +50,11 @@ class BodyRunner:
         flags = [f"--I1={cache},8,64", f"--D1={cache},8,64", f"--LL={4 * cache},16,64", f"--callgrind-out-file={out}"]
         flags += ["--cache-sim=yes", "--branch-sim=yes", "--instr-atstart=no", "--px-default=allregs-at-each-insn"]
         flags += ["--px-file-backed=allregs-at-each-insn"]
-        subprocess.run(["valgrind", "-q", "--tool=callgrind", *flags, *self.command(warm, counted)], check=True, capture_output=True)
+        subprocess.run(
+            ["valgrind", "-q", "--tool=callgrind", *flags, *self.command(warm, counted)],
+            check=True,
+            capture_output=True,
+        )
         return callgrind_totals(out, counted)
 
 

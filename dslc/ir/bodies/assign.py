@@ -67,7 +67,9 @@ class _Assigner:
         chosen: dict[str, str] = {}
         for operand in operands:
             # The last register is never written, which leaves a value that is as old as any table asks.
-            free = [register for register in (bank if operand in "st" else bank[:-1]) if register not in chosen.values()]
+            free = [
+                register for register in (bank if operand in "st" else bank[:-1]) if register not in chosen.values()
+            ]
             chosen[operand] = self._destination(bank[:-1]) if operand == "d" else self._source(free)
         for operand, register in chosen.items():
             if operand != "d":
@@ -85,7 +87,8 @@ class _Assigner:
         if not self._overwrites:
             return self._random.choices(registers, _WRITE_WEIGHTS[: len(registers)])[0]
         register = max(
-            registers, key=lambda register: sum(table.behind(self._now - last[register]) for table, last in self._overwrites)
+            registers,
+            key=lambda register: sum(table.behind(self._now - last[register]) for table, last in self._overwrites),
         )
         for table, last in self._overwrites:
             table.record(self._now - last[register])

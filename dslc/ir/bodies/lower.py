@@ -91,7 +91,9 @@ def _unplanned_misses(target: Target, plan: CodePlan) -> Cost:
     return Cost(branch_misses=loops + sum(count for name, count in target.mix.items() if name.startswith("rep")))
 
 
-def _rings(target: Target, plan: CodePlan, data: DataPlan, share: DataShare, level: int, seed: str) -> tuple[CodeRing, ...]:
+def _rings(
+    target: Target, plan: CodePlan, data: DataPlan, share: DataShare, level: int, seed: str
+) -> tuple[CodeRing, ...]:
     per_line = target.instructions / sum(ring.line_runs for ring in plan.rings)
     selector = Selector(target, data.rings, share, per_line, vex=level >= AVX_LEVEL, seed=seed)
     code = [selector.ring(ring, main=ring is plan.rings[0]) for ring in plan.rings]
@@ -103,7 +105,14 @@ def _entries(target: Target, symbol: str, dealing: Cost) -> list[tuple[Compute, 
     dealt = target.instructions / (target.instructions + dealing.instructions)
     entry = Entry(symbol, target.body.instructions, target.scale * dealt, 0.0)
     return [
-        (use.step, replace(entry, instructions=use.body.instructions, offset=-(runtime_share(use) + overhead.DRIVER).instructions * dealt))
+        (
+            use.step,
+            replace(
+                entry,
+                instructions=use.body.instructions,
+                offset=-(runtime_share(use) + overhead.DRIVER).instructions * dealt,
+            ),
+        )
         for use in target.uses
     ]
 

@@ -14,8 +14,12 @@ from dslc.ir.bodies.targets import Target
 def pace(
     target: Target, plan: CodePlan, code: list[tuple[Batch, ...]], data: tuple[DataRing, ...], share: DataShare
 ) -> tuple[CodeRing, ...]:
-    rings = [CodeRing(ring.working_set, batches, ring.copies, 0.0) for ring, batches in zip(plan.rings, code, strict=True)]
-    wanted = [planned.visits / (ring.lines - 1) * ring.lap_length for planned, ring in zip(plan.rings, rings, strict=True)]
+    rings = [
+        CodeRing(ring.working_set, batches, ring.copies, 0.0) for ring, batches in zip(plan.rings, code, strict=True)
+    ]
+    wanted = [
+        planned.visits / (ring.lines - 1) * ring.lap_length for planned, ring in zip(plan.rings, rings, strict=True)
+    ]
     rings = [replace(ring, share=count / sum(wanted)) for ring, count in zip(rings, wanted, strict=True)]
     placed = site_accesses(rings, data, target.instructions)
     steps = {index: min(1.0, share.rings[index] / count) for index, count in placed.items() if data[index].segments > 1}
@@ -28,7 +32,9 @@ def pace(
     return tuple(ring.with_ops(slowed) for ring in rings)
 
 
-def site_accesses(rings: list[CodeRing] | tuple[CodeRing, ...], data: tuple[DataRing, ...], instructions: float) -> dict[int, float]:
+def site_accesses(
+    rings: list[CodeRing] | tuple[CodeRing, ...], data: tuple[DataRing, ...], instructions: float
+) -> dict[int, float]:
     """The accesses to each data ring in so many instructions."""
     accesses: dict[int, float] = {}
     for ring in rings:

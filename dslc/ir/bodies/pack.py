@@ -57,7 +57,9 @@ def _block(ops: list[Op], lines: int, random: Random) -> Block:
     offset = 4 * random.randint(-(-earliest // 4), min(_LATEST_START, lines * LINE - size) // 4)
     pads = iter(padding)
     padded = tuple(
-        op._replace(instructions=tuple(step._replace(padding=pad) if (pad := next(pads)) else step for step in op.instructions))
+        op._replace(
+            instructions=tuple(step._replace(padding=pad) if (pad := next(pads)) else step for step in op.instructions)
+        )
         for op in ops
     )
     return Block(padded, lines, address=offset)
@@ -70,8 +72,12 @@ def _filling(instructions: list[Instruction], least: int) -> list[int]:
     if lacking <= 0:
         return padding
     sized = [index for index, instruction in enumerate(instructions) if instruction.size]
-    before_branch = {index for index, following in zip(sized, sized[1:], strict=False) if instructions[following].direction}
-    free = [index for index in sized if index not in before_branch and not instructions[index].cluster.startswith("rep")]
+    before_branch = {
+        index for index, following in zip(sized, sized[1:], strict=False) if instructions[following].direction
+    }
+    free = [
+        index for index in sized if index not in before_branch and not instructions[index].cluster.startswith("rep")
+    ]
     for prefixes in range(1, _MOST_PREFIXES + 1):
         for index in free:
             if lacking > 0 and instructions[index].size + prefixes <= _LONGEST:

@@ -58,7 +58,9 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
     tables = [dict(target.code) for target in targets]
     sizes: list[dict[int, float]] = []
     for again in (False, True):
-        splits = [_split(target, table, density) for target, table, density in zip(targets, tables, densities, strict=True)]
+        splits = [
+            _split(target, table, density) for target, table, density in zip(targets, tables, densities, strict=True)
+        ]
         fixed = [_walked_once(target, len(rings)) for target, (rings, _, _) in zip(targets, splits, strict=True)]
         streams = [
             {size: Stream(tuple(visits * runs for runs in target.runs), size) for size, visits in rings.items()}
@@ -121,7 +123,12 @@ def _at_least_alone(streams: dict[int, Stream], visits: dict[int, float]) -> dic
 
 
 def _plan(
-    target: Target, visits: dict[int, float], loops: dict[int, float], round_size: int, sizes: dict[int, float], site_span: float
+    target: Target,
+    visits: dict[int, float],
+    loops: dict[int, float],
+    round_size: int,
+    sizes: dict[int, float],
+    site_span: float,
 ) -> CodePlan:
     per_line = target.instructions / (sum(visits.values()) + sum(loops.values()))
     host = max(visits, key=visits.__getitem__)

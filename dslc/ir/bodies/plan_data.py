@@ -43,7 +43,9 @@ class DataShare:
     def site_span(self, rings: tuple[DataRing, ...], instructions: float) -> float:
         """The instructions that hold two sites of each large ring with wide steps; a shorter loop cannot keep their rate."""
         wide = [(rings[index].width, count) for index, count in self.rings.items() if rings[index].segments > 1]
-        return max((2 * width * instructions / count for width, count in wide if count > 0.02 * instructions), default=0.0)
+        return max(
+            (2 * width * instructions / count for width, count in wide if count > 0.02 * instructions), default=0.0
+        )
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,9 @@ def _by_ring(target: Target, table: dict[int, float], threads: int) -> dict[_Key
     return {key: count for key, count in counts.items() if count > target.instructions * 1e-7}
 
 
-def _streams(targets: list[Target], accesses: list[dict[_Key, float]], threads: int, clients: int) -> dict[_Key, Stream]:
+def _streams(
+    targets: list[Target], accesses: list[dict[_Key, float]], threads: int, clients: int
+) -> dict[_Key, Stream]:
     streams = {}
     for key in sorted({key for counts in accesses for key in counts}):
         users = [(target, counts[key]) for target, counts in zip(targets, accesses, strict=True) if key in counts]

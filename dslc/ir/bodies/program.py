@@ -123,7 +123,9 @@ class CodeRing:
 
     def with_ops(self, change: Callable[[Op], Op]) -> CodeRing:
         """Applies `change` to every op, in the order in which they run."""
-        batches = tuple(tuple(block._replace(ops=tuple(map(change, block.ops))) for block in batch) for batch in self.batches)
+        batches = tuple(
+            tuple(block._replace(ops=tuple(map(change, block.ops))) for block in batch) for batch in self.batches
+        )
         return replace(self, batches=batches)
 
 

@@ -22,7 +22,9 @@ from dslc.ir.bodies.quotas import Dither, Quotas
 from dslc.ir.bodies.targets import Target
 from dslc.model.instructions import CLUSTERS, FAMILIES, Form
 
-_MEMBERS = {family: tuple(name for name, cluster in CLUSTERS.items() if cluster.family == family) for family in FAMILIES}
+_MEMBERS = {
+    family: tuple(name for name, cluster in CLUSTERS.items() if cluster.family == family) for family in FAMILIES
+}
 _MEMORY = ("load", "store", "lock")
 _GOLDEN = 0.6180339887
 _BRANCHES_PER_TEST = 3
@@ -118,7 +120,10 @@ class Selector:
         sites = self._sites(quotas, ahead)
         loose = self._calls(quotas) + [sequences.divide() for _ in range(round(quotas.owed("div")))]
         varying = self._varying_branches(quotas, tick_bits)
-        tally(quotas.placed, first + last + loose + varying + [sequences.advance(site, self._data[site]) for site in sites])
+        tally(
+            quotas.placed,
+            first + last + loose + varying + [sequences.advance(site, self._data[site]) for site in sites],
+        )
 
         directions = [self._taken() for _ in range(round(quotas.owed("branch")))]
         jumps = max(0, round(quotas.owed("jump.direct")))
@@ -188,7 +193,9 @@ class Selector:
         return sites
 
     def _calls(self, quotas: Quotas) -> list[Op]:
-        direct, indirect, jumps = (max(0, round(quotas.owed(name))) for name in ("call.direct", "call.indirect", "jump.indirect"))
+        direct, indirect, jumps = (
+            max(0, round(quotas.owed(name))) for name in ("call.direct", "call.indirect", "jump.indirect")
+        )
         stubs = min(direct, jumps)
         calls = [sequences.call("through_stub")] * stubs + [sequences.call("direct")] * (direct - stubs)
         return calls + [sequences.call("indirect")] * indirect + [sequences.indirect_jump()] * (jumps - stubs)
@@ -226,7 +233,9 @@ class Selector:
     def _tests(self, quotas: Quotas, filler: list[Op], leaving: int, staying: int) -> list[Op]:
         """Takes from `filler` the logic operations that steady branches follow, and makes more where it has too few."""
         least = leaving + math.ceil(staying / _BRANCHES_PER_TEST)
-        filler.sort(key=lambda op: (op.instructions[0].form.flags == "logic", op.instructions[0].cluster == "alu.compare"))
+        filler.sort(
+            key=lambda op: (op.instructions[0].form.flags == "logic", op.instructions[0].cluster == "alu.compare")
+        )
         tests = []
         while len(tests) < leaving + staying and filler and filler[-1].instructions[0].form.flags == "logic":
             tests.append(filler.pop())
@@ -270,7 +279,9 @@ def _with_trips(batches: list[Batch], trips: float) -> list[Batch]:
     def looped(block: Block) -> Block:
         ops = [sequences.repriced(op, sequences.loop_head(trips)) if op.kind == "loop_head" else op for op in block.ops]
         if any(op.kind == "loop_tail" for op in ops):  # what follows the tail runs once
-            ops[-1] = ops[-1]._replace(instructions=tuple(step._replace(runs=1 / trips) for step in ops[-1].instructions))
+            ops[-1] = ops[-1]._replace(
+                instructions=tuple(step._replace(runs=1 / trips) for step in ops[-1].instructions)
+            )
         return block._replace(ops=tuple(ops), trips=trips)
 
     return [tuple(map(looped, batch)) for batch in batches]

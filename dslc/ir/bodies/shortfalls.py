@@ -44,6 +44,10 @@ def shortfalls(target: Target, rings: tuple[CodeRing, ...], data: tuple[DataRing
         ("code", sum(visits for size, visits in target.code.items() if size > NEAR), fetched),
         ("data", sum(share.rings[index] for index in far), sum(min(share.rings[i], placed.get(i, 0.0)) for i in far)),
     ):
-        if wanted - made > _MISS_SHARE * max(wanted, _RARE_MISS * count) + (target.runtime.code_lines + 8) * (field == "code"):
-            found.append(f"`{field}` asks for {wanted:.3g} misses beyond 32KiB in each compute, and {made:.3g} are reachable")
+        if wanted - made > _MISS_SHARE * max(wanted, _RARE_MISS * count) + (target.runtime.code_lines + 8) * (
+            field == "code"
+        ):
+            found.append(
+                f"`{field}` asks for {wanted:.3g} misses beyond 32KiB in each compute, and {made:.3g} are reachable"
+            )
     return found

@@ -69,7 +69,9 @@ def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | N
     weights = [max(use.per_request, _LEAST_RUNS) for use in alone]
     work = sum(weight * use.body.instructions.mean() for weight, use in zip(weights, alone, strict=True))
     body = replace(alone[0].body, instructions=Constant(max(work / sum(weights), _LEAST_INSTRUCTIONS)))
-    runtime = sum((runtime_share(use) * (weight / sum(weights)) for weight, use in zip(weights, alone, strict=True)), Cost())
+    runtime = sum(
+        (runtime_share(use) * (weight / sum(weights)) for weight, use in zip(weights, alone, strict=True)), Cost()
+    )
     work_batched = sum(max(use.per_request, _LEAST_RUNS) * use.body.instructions.mean() for use in batched)
     correction = tuning.wakeups if all(use.place == "wakeup" for use in alone) else tuning.work
     demand = body_demand(body)
@@ -81,7 +83,11 @@ def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | N
         "branch": demand.branches * (correction.branches - 1),
     }
     tables_decide = body.branches.mispredicted is None and correction.mispredicted == Correction().mispredicted
-    accesses = sum(demand.data.values()) / (1 - body.per_connection) if body.per_connection < 1 else demand.loads + demand.stores
+    accesses = (
+        sum(demand.data.values()) / (1 - body.per_connection)
+        if body.per_connection < 1
+        else demand.loads + demand.stores
+    )
     return Target(
         body=body,
         uses=tuple(alone),

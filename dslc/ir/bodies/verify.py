@@ -22,7 +22,9 @@ def verify(program: BodyProgram) -> None:
 
 def _require(holds: bool, fault: str) -> None:
     if not holds:
-        raise DslcError(f"the compiler made unsound code: {fault}", "This is a bug in dslc; please report it with the spec.")
+        raise DslcError(
+            f"the compiler made unsound code: {fault}", "This is a bug in dslc; please report it with the spec."
+        )
 
 
 def _verify_block(block: Block) -> None:
@@ -56,4 +58,7 @@ def _verify_operand(instruction: Instruction, site: DataRing | None) -> None:
     if memory.base == "thread":
         _require(-HOT_LINES * LINE <= memory.displacement < 0, "an operand is outside the hot lines")
     else:
-        _require(site is not None and 0 <= memory.displacement < site.spread * (site.width - 1) + LINE, "an operand is outside its site")
+        _require(
+            site is not None and 0 <= memory.displacement < site.spread * (site.width - 1) + LINE,
+            "an operand is outside its site",
+        )

@@ -1,0 +1,29 @@
+"""Profiling a real server: its skeleton from a native run, and its bodies from a run under Valgrind."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dslc.model.fingerprint import fingerprint
+from dslc.model.loader import parse_spec
+from dslc.model.printer import print_spec
+from dslc.model.spec import Provenance
+from dslc.profilers.body.profile import Profiled, profile_bodies
+from dslc.profilers.body.valgrind import find_valgrind
+from dslc.profilers.skeleton.profile import profile_skeleton
+from dslc.profilers.workload import Workload
+from dslc.progress import Progress
+from dslc.version import VERSION
+
+
+def profile(workload: Workload, progress: Progress) -> Profiled:
+    find_valgrind()  # so that its absence shows before the native run
+    skeleton = profile_skeleton(workload, progress)
+    filled = profile_bodies(workload, skeleton.spec, skeleton.turns, progress)
+    # Reading normalises rounded shares, and the fingerprint must be of the spec as it is read.
+    as_read = parse_spec(print_spec(filled.spec)).spec
+    service = filled.spec.services[0]
+    assert service.observed is not None
+    observed = replace(service.observed, fingerprint=fingerprint(as_read, as_read.services[0]))
+    spec = replace(filled.spec, services=(replace(service, observed=observed),), provenance=Provenance(dslc=VERSION))
+    return Profiled(spec, skeleton.comments | filled.comments)

@@ -1,0 +1,182 @@
+"""Splits a server's work among its activities: wakeups, requests of each class, timers and so on.
+
+Work for each request depends on how many requests share a wakeup, and so do misses, since each kind
+of work evicts the others. So every figure is regressed on the activities of each turn, and the
+wakeup's part is then set so that the sums hold both under the load and one connection at a time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import coo_array
+
+from dslc.profilers.body.counters import KEYS, Figures, Key, as_figures
+from dslc.profilers.body.records import Rows
+from dslc.profilers.body.session import Phase
+from dslc.profilers.body.trace import Trace
+from dslc.profilers.calls import Turn
+
+_MINOR_SHARE = 0.015  # of all instructions; such an activity runs the main body
+_ENOUGH_EXPIRIES = 5
+_DISTINCT_BATCHING = 0.15  # wakeups a request by which two loads must differ to tell anything
+_LEAST_SINGLE_REQUESTS = 200
+
+
+@dataclass(frozen=True)
+class Roles:
+    requests: tuple[str, ...]  # one activity for each handler
+    wakeups: tuple[str, ...]
+    timers: dict[str, tuple[str, int]]  # the group and the period of each
+
+
+@dataclass(frozen=True)
+class Attribution:
+    figures: dict[str, Figures]  # for one occurrence of each activity that gets a body
+    main: str
+    minor: dict[str, float]  # the others' instructions, as multiples of the main one's
+    requests: float
+    wakeups: float  # a request
+
+
+def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles: Roles) -> Attribution | None:
+    """None if the load made no request that the skeleton knows."""
+    turns = [turn for turn in turns if trace.phases[turn.calls[-1]] >= Phase.LOADED]
+    names = sorted({name for turn in turns for name in turn.activities} | set(roles.timers))
+    phases = np.array([trace.phases[turn.calls[-1]] for turn in turns])
+    counts = np.array([[turn.activities.get(name, 0) for name in names] for turn in turns], float).reshape(
+        len(turns), len(names)
+    )
+    is_request, is_wakeup = (np.isin(names, role) for role in (roles.requests, roles.wakeups))
+    if not counts[phases == Phase.LOADED][:, is_request].sum():
+        return None
+    keep = _add_unseen_expiries(counts, names, phases, turns, trace, roles) | (phases != Phase.IDLE)
+    keys, sums = _summer(trace, turns, shapes)
+    selections = np.array([phases == Phase.LOADED, phases == Phase.SINGLE], float).T
+    (loaded, single), (work_loaded, work_single) = selections.T @ counts, sums(selections)
+
+    first = _regress(counts * keep[:, None], sums(counts * keep[:, None]))
+    cost = first[:, keys.index("instructions")]
+    main = int(np.argmax(cost * loaded * ~is_wakeup))
+    minor = (cost * loaded < _MINOR_SHARE * (cost @ loaded)) & ~(
+        is_wakeup & (cost * single > _MINOR_SHARE * (cost @ single))
+    )
+    minor[main] = False
+    folding = np.eye(len(names))
+    folding[minor] = 0
+    folding[minor, main] = cost[minor] / cost[main]
+    folded = (
+        counts * (phases != Phase.IDLE)[:, None]
+        if minor[np.isin(names, list(roles.timers))].all()
+        else counts * keep[:, None]
+    ) @ folding
+    each = _regress(folded, sums(folded))
+    requests = loaded[is_request].sum()
+    told = single[is_request].sum() >= _LEAST_SINGLE_REQUESTS and (
+        single[is_wakeup].sum() / single[is_request].sum() - loaded[is_wakeup].sum() / requests > _DISTINCT_BATCHING
+    )
+    each = _balance(
+        each,
+        is_wakeup & ~minor,
+        main,
+        (loaded @ folding, work_loaded),
+        (single @ folding, work_single) if told else None,
+    )
+    return Attribution(
+        figures={
+            name: dict(zip(keys, each[at].tolist(), strict=True)) for at, name in enumerate(names) if not minor[at]
+        },
+        main=names[main],
+        minor={name: float(folding[at, main]) for at, name in enumerate(names) if minor[at]},
+        requests=float(requests),
+        wakeups=float(loaded[is_wakeup].sum() / requests),
+    )
+
+
+def _add_unseen_expiries(
+    counts: Rows, names: list[str], phases: Rows, turns: list[Turn], trace: Trace, roles: Roles
+) -> Rows:
+    """A busy loop's timer shows in no system call. Its expiries are then spread over the group's turns,
+    and its cost comes from idle turns. Returns the turns that are needed for that."""
+    needed = np.zeros(len(turns), bool)
+    groups = np.array([turn.group for turn in turns])
+    for name, (group, period) in roles.timers.items():
+        column = counts[:, names.index(name)]
+        if column[phases != Phase.IDLE].sum() < _ENOUGH_EXPIRIES:
+            needed |= groups == group
+        for phase in (Phase.LOADED, Phase.SINGLE):
+            own = np.flatnonzero((phases == phase) & (groups == group))
+            ends = [trace.calls[turns[at].calls[-1]] for at in own]
+            if ends:
+                expiries = len({call.thread for call in ends}) * (ends[-1].returned - ends[0].returned) / period
+                if column[own].sum() < expiries / 2:
+                    column[own] += (expiries - column[own].sum()) / len(own)
+                    needed |= groups == group
+    return needed
+
+
+class _Summer:
+    """Given weights for each turn, one column a sum, gives the weighted sums of every figure."""
+
+    def __init__(self, counted: Rows, by_context: coo_array, shapes: Rows) -> None:
+        self._counted, self._by_context, self._shapes = counted, by_context, shapes
+
+    def __call__(self, weights: Rows) -> Rows:
+        return np.hstack([as_figures(weights.T @ self._counted), (self._by_context.T @ weights).T @ self._shapes])
+
+
+def _summer(trace: Trace, turns: list[Turn], shapes: dict[int, Figures]) -> tuple[list[Key], _Summer]:
+    turn_of_call = np.full(len(trace.calls) + 1, -1)
+    turn_of_call[[index for turn in turns for index in turn.calls]] = [
+        at for at, turn in enumerate(turns) for _ in turn.calls
+    ]
+    turn_of = turn_of_call[trace.leads_to]
+    inside = np.flatnonzero(turn_of >= 0)
+    counters = trace.segments["counters"]
+    membership = coo_array(
+        (np.ones(len(inside), np.uint32), (turn_of[inside], inside)), shape=(len(turns), len(counters))
+    ).tocsr()
+    counted = np.column_stack([membership @ column.astype(np.float64) for column in counters.T])
+    contexts, context_of = np.unique(trace.segments["context"][inside], return_inverse=True)
+    by_context = coo_array(
+        (counters[inside, 0].astype(np.float64), (turn_of[inside], context_of)), shape=(len(turns), len(contexts))
+    )
+    shape_keys = sorted({key for figures in shapes.values() for key in figures}, key=str)
+    table = np.array([[shapes.get(context, {}).get(key, 0.0) for key in shape_keys] for context in contexts.tolist()])
+    return [*KEYS, *shape_keys], _Summer(counted, by_context, table)
+
+
+def _regress(counts: Rows, sums: Rows) -> Rows:
+    """Least squares without negative costs, for each figure, from the normal equations."""
+    gram = counts.T @ counts
+    factor = np.linalg.cholesky(gram + np.diag(1e-6 * np.diag(gram) + 1e-9))
+    targets = np.linalg.solve(factor, sums)
+    return np.column_stack([nnls(factor.T, target)[0] for target in targets.T])
+
+
+def _balance(
+    each: Rows, is_wakeup: Rows, main: int, loaded: tuple[Rows, Rows], single: tuple[Rows, Rows] | None
+) -> Rows:
+    """Scales the wakeups' figures and the others', so that the sums are the measured ones. The load's sum comes first."""
+    each = each.copy()
+    each[main] += 1e-9  # so that a figure which the regression left out can still be scaled up
+    each[is_wakeup] += 1e-9
+
+    def parts(counts: Rows) -> tuple[Rows, Rows]:
+        return (counts * is_wakeup) @ each, (counts * ~is_wakeup) @ each
+
+    (waking, working), total = parts(loaded[0]), loaded[1]
+    if is_wakeup.any():
+        factor = np.ones_like(total)
+        if single is not None:
+            waking_single, working_single = parts(single[0])
+            factor = (single[1] * working - total * working_single) / (
+                waking_single * working - waking * working_single
+            )
+        factor = np.clip(np.nan_to_num(factor), 0, total / np.maximum(waking, 1e-30))
+        each[is_wakeup] *= factor
+        total = total - waking * factor
+    each[~is_wakeup] *= np.maximum(0, total) / working
+    return each

@@ -1,0 +1,75 @@
+"""Sorts machine code into the clusters of the instruction table, with the registers that it uses."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+import iced_x86 as iced
+
+from dslc.model.instructions import CLUSTERS
+
+_MNEMONICS = {number: name.lower() for name, number in vars(iced.Mnemonic).items() if isinstance(number, int)}
+_READS = (iced.OpAccess.READ, iced.OpAccess.COND_READ, iced.OpAccess.READ_WRITE, iced.OpAccess.READ_COND_WRITE)
+_WRITES = (iced.OpAccess.WRITE, iced.OpAccess.COND_WRITE, iced.OpAccess.READ_WRITE, iced.OpAccess.READ_COND_WRITE)
+_CONTROL = {
+    iced.FlowControl.CONDITIONAL_BRANCH: "branch",
+    iced.FlowControl.UNCONDITIONAL_BRANCH: "jump.direct",
+    iced.FlowControl.INDIRECT_BRANCH: "jump.indirect",
+    iced.FlowControl.CALL: "call.direct",
+    iced.FlowControl.INDIRECT_CALL: "call.indirect",
+    iced.FlowControl.RETURN: "call.return",
+}
+_SLOW = ("div", "float.div", "lock", "simd.crypto")  # their cost outweighs that of a memory operand
+_INFO = iced.InstructionInfoFactory()
+
+
+class Decoded(NamedTuple):
+    cluster: str
+    reads: tuple[int, ...]  # registers, but for the stack pointer, which CPUs track apart
+    writes: tuple[int, ...]
+
+
+@functools.cache
+def decode(text: bytes) -> tuple[Decoded, ...]:
+    decoded = []
+    for instruction in iced.Decoder(64, text):
+        info = _INFO.info(instruction)
+        used = [(iced.RegisterExt.full_register(use.register), use.access) for use in info.used_registers()]
+        used = [(register, access) for register, access in used if register != iced.Register.RSP]
+        reads = tuple({register for register, access in used if access in _READS})
+        writes = tuple({register for register, access in used if access in _WRITES})
+        decoded.append(Decoded(_cluster(instruction, info), reads, writes))
+    return tuple(decoded)
+
+
+@functools.cache
+def _by_mnemonic(mnemonic: str) -> str | None:
+    return next((name for name, cluster in CLUSTERS.items() if re.fullmatch(cluster.mnemonics, mnemonic)), None)
+
+
+def _cluster(instruction: iced.Instruction, info: iced.InstructionInfo) -> str:
+    mnemonic = _MNEMONICS[instruction.mnemonic]
+    named = _by_mnemonic(mnemonic)
+    if named != "move.nop" and instruction.flow_control in _CONTROL:
+        return _CONTROL[instruction.flow_control]
+    if instruction.is_string_instruction and (instruction.has_rep_prefix or instruction.has_repne_prefix):
+        return f"rep.{'move' if mnemonic.startswith(('movs', 'cmps')) else 'fill'}{'_words' * mnemonic.endswith(('q', 'd'))}"
+    accesses = [memory.access for memory in info.used_memory()]
+    reads, writes = any(access in _READS for access in accesses), any(access in _WRITES for access in accesses)
+    if instruction.has_lock_prefix or (mnemonic == "xchg" and writes):
+        return "lock"
+    registers = [instruction.op_register(operand) for operand in range(instruction.op_count)]
+    wide = any(iced.RegisterExt.is_ymm(register) for register in registers)
+    vector = wide or any(iced.RegisterExt.is_xmm(register) for register in registers)
+    if named in _SLOW or not (reads or writes):
+        if named == "move.register" and instruction.op_count == 2 and instruction.op1_kind != iced.OpKind.REGISTER:
+            return "move.constant"
+        return named or ("simd.wide" if wide else "simd.alu" if vector else "alu.add")
+    if vector:
+        return f"{'store' if writes else 'load'}.{'wide' if wide else 'simd'}"
+    copies = named in ("move.register", None)
+    if writes:
+        return "store.update" if reads and not copies else "store.plain"
+    return "load.plain" if copies else "load.alu"

@@ -1,0 +1,169 @@
+"""Profiling a server's bodies, and putting them into its skeleton."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dslc.errors import DslcError
+from dslc.model.body import Body
+from dslc.model.distributions import Constant
+from dslc.model.fields import SECOND, KiB, MiB
+from dslc.model.measured import Observed
+from dslc.model.rewriting import rewrite
+from dslc.model.schema import Field
+from dslc.model.service import Service
+from dslc.model.spec import Spec
+from dslc.model.steps import Compute, Step, expected_runs
+from dslc.model.units import three_digits
+from dslc.profilers.body.attribute import Attribution, Roles, attribute
+from dslc.profilers.body.counters import Figures, curve
+from dslc.profilers.body.describe import describe, true_instructions
+from dslc.profilers.body.session import Phase, Session, instrumented
+from dslc.profilers.body.shapes import context_shapes
+from dslc.profilers.body.trace import join
+from dslc.profilers.calls import Call, Turn
+from dslc.profilers.relay import relay_to
+from dslc.profilers.workload import Workload
+from dslc.progress import Progress
+
+_WARM_SECONDS = 25
+_LOADED_SECONDS, _LOADED_BYTES = 25, 150 * MiB
+_SINGLE_SECONDS, _SINGLE_BYTES = 4, 40 * MiB
+_SETTLING_SECONDS = 0.3
+_IDLE_SECONDS = 2.5
+_LEAST_INSTRUCTIONS = 20
+_OBSERVED_CACHES = range(8 * KiB, 256 * MiB + 1)
+
+
+@dataclass(frozen=True)
+class Profiled:
+    spec: Spec
+    comments: dict[str, str]
+
+
+def profile_bodies(
+    workload: Workload, skeleton: Spec, cut: Callable[[list[Call]], list[Turn]], progress: Progress
+) -> Profiled:
+    """Each `compute` of `skeleton` names an activity, and `cut` finds those in a run's system calls."""
+    service = skeleton.services[0]
+    roles = _roles(service)
+    with progress.stage("Profiling the bodies under Valgrind"), instrumented(workload) as session:
+        _drive(session, skeleton, roles)
+    with progress.stage("Describing the bodies"):
+        trace = join(session.records)
+        shapes = context_shapes(session.records)
+        found = attribute(trace, cut(trace.calls), shapes, roles) if shapes else None
+        if found is None:
+            raise DslcError(
+                "under Valgrind, the server answered none of the load's requests, or was killed before it could report",
+                "The server runs about ten times slower there: give the load longer time-outs, and let SIGTERM stop the server.",
+            )
+        threaded = any(group.serves and group.kind == "thread" and group.count != 1 for group in service.threads)
+        bodies = tuple(
+            describe(name, figures, service.resident or 0, threaded=threaded)
+            for name, figures in sorted(found.figures.items(), key=lambda pair: pair[0] != found.main)
+            if true_instructions(figures) >= _LEAST_INSTRUCTIONS
+        )
+        per_request = {key: count / found.requests for key, count in trace.total(Phase.LOADED).items()}
+        service = replace(service, observed=with_simulated(service.observed or Observed(), per_request, found.wakeups))
+    spec = _with_bodies(replace(skeleton, services=(service,), bodies=bodies), found)
+    return Profiled(spec, _comments(bodies, found, roles))
+
+
+def _drive(session: Session, skeleton: Spec, roles: Roles) -> None:
+    server = session.server
+    session.enter(Phase.WARMING)
+    server.run_load(until=session.limit(_WARM_SECONDS))
+    session.enter(Phase.LOADED)
+    server.run_load(until=session.limit(_LOADED_SECONDS, _LOADED_BYTES))
+    if roles.wakeups and skeleton.loads[0].connections > 1:
+        session.enter(Phase.SINGLE)
+        with relay_to(server.workload.port, one_at_a_time=True) as relay:
+            server.run_load(relay.port, until=session.limit(_SINGLE_SECONDS, _SINGLE_BYTES))
+    if roles.timers:
+        time.sleep(_SETTLING_SECONDS)
+        session.enter(Phase.IDLE)
+        time.sleep(min(_IDLE_SECONDS, 6 * max(period for _, period in roles.timers.values()) / SECOND))
+    session.enter(Phase.OFF)
+
+
+def _computed(steps: tuple[Step, ...]) -> list[str]:
+    return [step.body for step, _ in expected_runs(steps) if isinstance(step, Compute)]
+
+
+def _roles(service: Service) -> Roles:
+    groups = service.threads
+    own = [
+        next((step.body for step in handler.steps if isinstance(step, Compute)), None) for handler in service.handlers
+    ]
+    return Roles(
+        requests=tuple(name for name in own if name),
+        wakeups=tuple(
+            name
+            for group in groups
+            if group.serves
+            for on in group.events
+            if on.event == "wakeup"
+            for name in _computed(on.steps)
+        ),
+        timers={
+            name: (group.name, timer.period)
+            for group in groups
+            for timer in group.timers
+            for name in _computed(timer.steps)
+        },
+    )
+
+
+def with_simulated(observed: Observed, figures: Figures, wakeups: float) -> Observed:
+    """`figures` are for one request."""
+
+    def misses(*ladders: str) -> dict[int, float]:
+        rounded = {size: three_digits(round(count, 2)) for size, count in curve(figures, *ladders).items()}
+        # A curve ends where it has become flat for good.
+        last = min(size for size, count in rounded.items() if count == rounded[max(rounded)])
+        return {
+            size: count for size, count in rounded.items() if size in _OBSERVED_CACHES and size <= max(last, 32 * KiB)
+        }
+
+    return replace(
+        observed,
+        instructions=round(figures["instructions"]),
+        loads=round(figures["loads"]),
+        stores=round(figures["stores"]),
+        branches=round(figures["branches"]),
+        branch_misses=three_digits(figures["branch_misses"]),
+        code_misses=misses("code"),
+        data_misses=misses("data", "connection"),
+        unified_misses=misses("unified") or None,
+        wakeups=three_digits(wakeups),
+    )
+
+
+def _with_bodies(spec: Spec, found: Attribution) -> Spec:
+    described = {body.name for body in spec.bodies}
+    main = spec.body(found.main).instructions.mean()
+
+    def settled(step: Step) -> list[Step]:
+        if not isinstance(step, Compute) or step.body in described:
+            return [step]
+        count = three_digits(round(found.minor.get(step.body, 0.0) * main))
+        return [Compute(body=found.main, overrides={"instructions": Constant(count)})] * (count >= _LEAST_INSTRUCTIONS)
+
+    def change(owner: object, field: Field, value: Any) -> Any:
+        if field.name == "events":
+            return tuple(event for event in value if event.steps)
+        return tuple(new for step in value for new in settled(step)) if field.name == "steps" else value
+
+    return rewrite(spec, change)
+
+
+def _comments(bodies: tuple[Body, ...], found: Attribution, roles: Roles) -> dict[str, str]:
+    comments = {found.main: f"Bodies are in user space, from {found.requests:,.0f} requests under Valgrind."}
+    for body in bodies:
+        if body.name in roles.wakeups:
+            comments[body.name] = "What one more wakeup adds, with the misses that it causes elsewhere."
+    return comments

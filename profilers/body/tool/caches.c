@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* LRU caches of every size at once, and who last touched each line of data. */
+#include "tool.h"
+
+/* Of Valgrind's core. Its public wrapper has changed its type between releases. */
+extern SysRes VG_(am_mmap_anon_float_valgrind)(SizeT bytes);
+
+enum { WAYS = 8, NARROW_WAYS = 4, FIRST_LEVEL = 5 /* 32 KiB */, COHERENT_LEVEL = 10 /* 1 MiB */ };
+
+/* Caches that double in their sets. Whatever one holds, the next holds too. */
+struct ladder {
+    UInt *tags[DATA_LEVELS];
+    UInt first_sets, levels;
+};
+
+struct history {
+    UShort thread, writer; /* those that last touched and wrote it */
+    UShort connection;
+    UChar many_threads, of_connection;
+    UInt turn;
+};
+
+enum { RECENT_MISSES = 16, POINTING_MISSES = 4, LONGEST_STRIDE = 64, OBJECT_BYTES = 256 };
+enum { PAGE_BITS = 12, DIRECTORY_BITS = 20 };
+
+static struct ladder code, data, unified, narrow_code, narrow_data;
+static struct history **directory;
+static ULong last_fetched, missed[RECENT_MISSES];
+static UInt misses, readable_misses;
+
+static void *zeroed(SizeT bytes)
+{
+    SysRes mapped = VG_(am_mmap_anon_float_valgrind)(bytes);
+    tl_assert2(!sr_isError(mapped), "dslc: out of memory");
+    return (void *)sr_Res(mapped);
+}
+
+static void build(struct ladder *ladder, UInt smallest_bytes, UInt levels, UInt ways)
+{
+    ladder->first_sets = (smallest_bytes >> LINE_BITS) / ways;
+    ladder->levels = levels;
+    SizeT first = (SizeT)ladder->first_sets * ways;
+    UInt *tags = zeroed((first << levels) * sizeof *tags);
+    for (UInt level = 0; level < levels; level++)
+        ladder->tags[level] = tags + (first << level);
+}
+
+void caches_start(void)
+{
+    build(&code, 1 << 10, CODE_LEVELS, WAYS);
+    build(&data, 1 << 10, DATA_LEVELS, WAYS);
+    build(&unified, 1 << 18, UNIFIED_LEVELS, WAYS);
+    build(&narrow_code, 1 << 15, NARROW_LEVELS, NARROW_WAYS);
+    build(&narrow_data, 1 << 15, NARROW_LEVELS, NARROW_WAYS);
+    directory = zeroed(sizeof *directory << DIRECTORY_BITS);
+}
+
+/* Returns the first level that held the line. */
+static inline UInt touch(const struct ladder *ladder, ULong line, UInt ways)
+{
+    UInt tag = (UInt)line, hit = ladder->levels;
+    for (UInt level = 0; level < ladder->levels; level++) {
+        UInt *set = ladder->tags[level] + (SizeT)(tag & ((ladder->first_sets << level) - 1)) * ways;
+        UInt pushed = set[0];
+        if (pushed == tag) /* the most recent here, so in all larger caches too */
+            return level < hit ? level : hit;
+        set[0] = tag;
+        for (UInt way = 1; way < ways; way++) {
+            UInt held = set[way];
+            set[way] = pushed;
+            if (held == tag) {
+                hit = level < hit ? level : hit;
+                break;
+            }
+            pushed = held;
+        }
+    }
+    return hit;
+}
+
+static void touch_others(ULong line, UInt level, const struct ladder *narrow, UInt *narrow_counts)
+{
+    narrow_counts[touch(narrow, line, NARROW_WAYS)]++;
+    if (level > FIRST_LEVEL)
+        now.unified[touch(&unified, line, WAYS)]++;
+}
+
+void fetch_lines(ULong first, ULong last)
+{
+    for (ULong line = first + (first == last_fetched); line <= last; line++) {
+        UInt level = touch(&code, line, WAYS);
+        now.visits++;
+        now.code[level]++;
+        if (level)
+            touch_others(line, level, &narrow_code, now.narrow_code);
+    }
+    last_fetched = last;
+}
+
+static struct history *history_of(ULong line)
+{
+    struct history **page = &directory[(line >> PAGE_BITS) & ((1 << DIRECTORY_BITS) - 1)];
+    if (!*page)
+        *page = VG_(calloc)("dslc.history", 1 << PAGE_BITS, sizeof **page);
+    return &(*page)[line & ((1 << PAGE_BITS) - 1)];
+}
+
+/* Returns whether the line is its connection's own: last touched for that connection's previous request,
+ * with other connections served in between. */
+static Bool note_owner(ULong line, UInt level, Bool writes)
+{
+    struct history *seen = history_of(line);
+    UShort thread = (UShort)now.thread;
+    Bool own = connection && seen->connection == (UShort)connection && seen->turn != connection_turn &&
+               seen->turn == previous_turn_of(connection) && (seen->turn + 1 != connection_turn || seen->of_connection);
+    if (seen->turn != connection_turn || seen->connection != (UShort)connection)
+        seen->of_connection = own;
+    if (seen->thread && seen->thread != thread) {
+        seen->many_threads = True;
+        now.shared += seen->writer && seen->writer != thread && level <= COHERENT_LEVEL;
+    }
+    now.foreign += !own && level > FIRST_LEVEL && (seen->many_threads || level > COHERENT_LEVEL);
+    seen->writer = writes ? thread : seen->thread == thread ? seen->writer : 0;
+    seen->thread = thread;
+    seen->connection = (UShort)connection;
+    seen->turn = connection_turn;
+    return own;
+}
+
+/* A miss is sequential if a recent one was its neighbour, or if it keeps the last two's stride. It is
+ * chased if a recently missed line holds a pointer to it. */
+static void note_pattern(Addr address, ULong line)
+{
+    ULong last = missed[(misses - 1) % RECENT_MISSES], before = missed[(misses - 2) % RECENT_MISSES];
+    Bool neighbour = line - last == last - before && line - last + LONGEST_STRIDE <= 2 * LONGEST_STRIDE, pointed = False;
+    for (UInt age = 0; age < RECENT_MISSES; age++)
+        neighbour |= line - missed[age] + 1 <= 2;
+    for (UInt age = 1; age <= readable_misses && !neighbour; age++) {
+        const Addr *words = (const Addr *)(missed[(misses - age) % RECENT_MISSES] << LINE_BITS);
+        for (UInt word = 0; word < 8; word++)
+            pointed |= address - words[word] + OBJECT_BYTES / 4 < OBJECT_BYTES;
+    }
+    *(neighbour ? &now.sequential : pointed ? &now.chased : &now.scattered) += 1;
+    missed[misses++ % RECENT_MISSES] = line;
+    readable_misses += readable_misses < POINTING_MISSES;
+}
+
+/* After a system call or a fault, a missed line may not be mapped. */
+void forget_misses(void) { readable_misses = 0; }
+
+static inline void access(Addr address, UWord size, Bool writes)
+{
+    ULong line = address >> LINE_BITS, end = (address + size - 1) >> LINE_BITS;
+    UInt level = touch(&data, line, WAYS);
+    if (end != line) { /* one access, as far as the further of its lines */
+        UInt second = touch(&data, end, WAYS);
+        if (second > level) {
+            level = second;
+            line = end;
+        }
+    }
+    if (level) {
+        touch_others(line, level, &narrow_data, now.narrow_data);
+        if (note_owner(line, level, writes)) {
+            now.connection_lines++;
+            now.connection[level]++;
+            return;
+        }
+        if (level > FIRST_LEVEL)
+            note_pattern(address, line);
+    } else if (writes && many_threads) {
+        history_of(line)->writer = (UShort)now.thread;
+    }
+    now.data[level]++;
+}
+
+VG_REGPARM(2) void on_load(Addr address, UWord size)
+{
+    now.loads++;
+    access(address, size, False);
+}
+
+VG_REGPARM(2) void on_store(Addr address, UWord size)
+{
+    now.stores++;
+    access(address, size, True);
+}

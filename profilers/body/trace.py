@@ -1,0 +1,59 @@
+"""Joins the tool's records into system calls, and sums the work that leads up to them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.profilers.body.counters import KEYS, Figures, as_figures
+from dslc.profilers.body.records import SEGMENT, ProcessRecords, Rows
+from dslc.profilers.body.session import Phase
+from dslc.profilers.calls import Call, call_name
+
+
+@dataclass(frozen=True)
+class Trace:
+    calls: list[Call]  # of all processes, in the order in which they returned
+    phases: Rows  # of each call
+    segments: Rows
+    leads_to: Rows  # for each segment, the index of its call; -1 if that never returned
+
+    def total(self, phase: Phase) -> Figures:
+        counters = self.segments["counters"][self.segments["phase"] == phase].sum(axis=0, dtype=np.float64)
+        return dict(zip(KEYS, as_figures(counters[None, :])[0].tolist(), strict=True))
+
+
+def join(records: list[ProcessRecords]) -> Trace:
+    calls: list[Call] = []
+    for process in records:
+        position = 0
+        for thread, _, _, number, arguments, result, entered, returned, length in process.calls.tolist():
+            data = process.payloads[position : position + length] if length >= 0 else None
+            position += max(0, length)
+            calls.append(
+                Call(process.pid, thread, call_name(number), tuple(arguments.tolist()), result, entered, returned, data)
+            )
+    if not calls:
+        return Trace([], np.empty(0), np.empty(0, SEGMENT), np.empty(0, int))
+    rows = np.concatenate([process.calls for process in records])
+    order = np.argsort(rows["returned"], kind="stable")
+    rank = np.argsort(order)
+    leads_to, first = [], 0
+    for process in records:
+        leads_to.append(_calls_of_segments(process, rank[first : first + len(process.calls)]))
+        first += len(process.calls)
+    segments = np.concatenate([process.segments for process in records])
+    return Trace([calls[index] for index in order.tolist()], rows["phase"][order], segments, np.concatenate(leads_to))
+
+
+def _calls_of_segments(process: ProcessRecords, indices: Rows) -> Rows:
+    def places(rows: Rows) -> Rows:
+        return rows["thread"].astype(np.int64) << 32 | rows["serial"]
+
+    if not len(process.calls):
+        return np.full(len(process.segments), -1)
+    known, wanted = places(process.calls), places(process.segments)
+    order = np.argsort(known)
+    found = order[np.minimum(np.searchsorted(known[order], wanted), len(order) - 1)]
+    return np.where(known[found] == wanted, indices[found], -1)

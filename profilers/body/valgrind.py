@@ -1,0 +1,85 @@
+"""Finding Valgrind, and building our tool against it."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from dslc.errors import DslcError
+from dslc.host.cache import cached_build
+from dslc.host.tools import require_tool, run_tool
+
+_SOURCE = Path(__file__).with_name("tool")
+_PLATFORM = "amd64-linux"
+_PRELOAD = f"vgpreload_core-{_PLATFORM}.so"
+_TOOL = f"dslc-{_PLATFORM}"
+_PURPOSE = "profile what a server executes"
+_COMPILE = (
+    *("-O2", "-std=gnu11", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fno-builtin", "-fno-stack-protector"),
+    *("-fno-pie", "-U_FORTIFY_SOURCE", "-DVGA_amd64=1", "-DVGO_linux=1", "-DVGP_amd64_linux=1"),
+    "-DVGPV_amd64_linux_vanilla=1",
+)
+_LINK = ("-static", "-nodefaultlibs", "-nostartfiles", "-u", "_start", "-Wl,--build-id=none")
+
+
+@dataclass(frozen=True)
+class Valgrind:
+    launcher: Path
+    headers: Path
+    archives: Path
+    preload: Path
+    load_address: str
+
+
+def find_valgrind() -> Valgrind:
+    program = Path(require_tool("valgrind", _PURPOSE)).resolve()
+    prefix = program.parent.parent
+    headers = prefix / "include/valgrind"
+    archive = _first(prefix, f"lib*/valgrind/libcoregrind-{_PLATFORM}.a", f"lib/*/valgrind/libcoregrind-{_PLATFORM}.a")
+    preload = _first(prefix, f"lib*/valgrind/{_PRELOAD}", f"lib/*/valgrind/{_PRELOAD}")
+    if not (archive and preload and (headers / "pub_tool_basics.h").exists()):
+        raise DslcError(
+            f"the Valgrind in {prefix} lacks the headers and libraries that dslc builds its tool from",
+            "Debian's and Ubuntu's `valgrind` package has them; elsewhere, install `valgrind-devel` or `valgrind-tools-devel`.",
+        )
+    settings = _first(prefix, "lib*/pkgconfig/valgrind.pc", "lib/*/pkgconfig/valgrind.pc")
+    address = re.search(r"^valt_load_address=(\w+)", settings.read_text(), re.M) if settings else None
+    # Debian's `valgrind` is a script that changes the server's environment.
+    unwrapped = program.with_name("valgrind.bin")
+    launcher = unwrapped if unwrapped.exists() else program
+    return Valgrind(launcher, headers, archive.parent, preload, address[1] if address else "0x58000000")
+
+
+def _first(prefix: Path, *patterns: str) -> Path | None:
+    return next((path for pattern in patterns for path in sorted(prefix.glob(pattern))), None)
+
+
+def compile_tool(valgrind: Valgrind, folder: Path, *flags: str) -> None:
+    names = ("coregrind", "vex", "gcc-sup")
+    archives = [path for name in names if (path := valgrind.archives / f"lib{name}-{_PLATFORM}.a").exists()]
+    command: list[str | Path] = [
+        "cc",
+        *_COMPILE,
+        *flags,
+        "-isystem",
+        valgrind.headers,
+        *sorted(_SOURCE.glob("*.c")),
+        *_LINK,
+    ]
+    command += [f"-Wl,-Ttext-segment={valgrind.load_address}", "-s", *archives, "-lgcc", "-o", folder / _TOOL]
+    run_tool(command, "build the Valgrind tool")
+
+
+def install_tool(valgrind: Valgrind, folder: Path) -> None:
+    """Makes `folder` a VALGRIND_LIB that a worker can use after it has dropped root."""
+    core = valgrind.archives / f"libcoregrind-{_PLATFORM}.a"
+    inputs: list[str | Path] = [
+        *sorted(_SOURCE.glob("*.[ch]")),
+        f"{core} {core.stat().st_size} {core.stat().st_mtime_ns}",
+        *_COMPILE,
+    ]
+    built = cached_build("valgrind-tool", inputs, lambda draft: compile_tool(valgrind, draft))
+    for source in (built / _TOOL, valgrind.preload):
+        shutil.copyfile(source, folder / source.name).chmod(0o755)
