@@ -125,27 +125,27 @@ def _count(value: float) -> str:
 
 
 def _cost_table(costs: dict[str, Cost], shares: dict[str, str], caches: Sequence[int]) -> str:
-    """A column for each handler and trigger; rows that are zero throughout are left out."""
+    """A row for each handler and trigger. Figures that are zero throughout are left out, except misses."""
     every = list(costs.values())
-    calls = sorted({name for cost in every for name in cost.syscalls})
-    figures = [
-        ("instructions", _count, [cost.instructions for cost in every]),
-        ("branch misses", _count, [cost.branch_misses for cost in every]),
-        *((f"code misses in {format_size(c)}", _count, [it.code_misses[c] for it in every]) for c in caches),
-        *((f"data misses in {format_size(c)}", _count, [it.data_misses[c] for it in every]) for c in caches),
+    figures: list[tuple[str, str, list[str]]] = [("", "each", list(costs))]
+    figures += [("", "share", [shares.get(name, "") for name in costs])] if shares else []
+    if any(cost.instructions for cost in every):
+        figures.append(("", "instructions", [_count(cost.instructions) for cost in every]))
+        figures.append(("branch", "misses", [_count(cost.branch_misses) for cost in every]))
+        for side, tables in (("code", [it.code_misses for it in every]), ("data", [it.data_misses for it in every])):
+            figures += [(f"{side} misses", format_size(size), [_count(it[size]) for it in tables]) for size in caches]
+    for title, shown, values in (
         ("busy", format_time, [cost.busy_time for cost in every]),
         ("waiting", format_time, [cost.wait_time for cost in every]),
-        *((name, _count, [cost.syscalls.get(name, 0) for cost in every]) for name in calls),
         ("reply", format_size, [cost.reply_size for cost in every]),
-    ]
-    computes = any(cost.instructions for cost in every)
-    rows = [("each", *costs), *([("share of requests", *(shares.get(name, "") for name in costs))] if shares else [])]
-    rows += [
-        (title, *map(shown, values))
-        for title, shown, values in figures
-        if any(values) or (computes and "misses in" in title)
-    ]
-    return columns(rows, "<" + ">" * len(costs), "  ")
+    ):
+        figures += [("", title, [shown(value) if value else "" for value in values])] if any(values) else []
+    align = "<" + ">" * (len(figures) - 1)
+    if any(cost.syscalls for cost in every):
+        calls = [", ".join(f"{_count(count)} {name}" for name, count in it.syscalls.items()) for it in every]
+        figures.append(("", "system calls", calls))
+    rows = zip(*((upper, lower, *cells) for upper, lower, cells in figures), strict=True)
+    return columns(rows, align, "  ").lstrip("\n")
 
 
 def _body(body: Body) -> str:

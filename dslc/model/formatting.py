@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from dslc.model.imports import parse_file
 from dslc.model.printer import LAYOUT
 from dslc.syntax.diagnostics import Report
-from dslc.syntax.parser import parse
 from dslc.syntax.source import Source
 
 
 def format_source(source: Source) -> str:
     """It needs only the syntax to be right, so a spec can be formatted while it is being written."""
     report = Report()
-    file = parse(source, report)
+    file = parse_file(source, report)
     report.stop_if_failed()
     return LAYOUT.text(file.items)

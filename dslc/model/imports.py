@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +21,7 @@ from dslc.syntax.source import Source, Span, decode_text
 MAX_FILE_SIZE = 4 * 2**20  # of a spec with all its imports
 MAX_IMPORTS = 256
 MAX_IMPORT_DEPTH = 32
+_VERSION = re.compile(r"(?:\s|#.*\n)*(svc[ \t]+([0-9]+(?:\.[0-9]+)?))")
 ELF_MAGIC = b"\x7fELF"
 STANDARD_LIBRARY = Path(__file__).parents[1] / "stdlib"
 
@@ -49,8 +51,17 @@ def read_source(path: Path) -> Source:
     return Source(str(path), decode_text(read_spec_bytes(path)))
 
 
-def check_version(file: tree.Braces, report: Report) -> list[tree.Item]:
-    """The statements after `svc 1`. A newer file stops the run: its other errors would mislead."""
+def parse_file(source: Source, report: Report) -> tree.Braces:
+    """A newer format stops the run before it is parsed: its other errors would mislead."""
+    stated = _VERSION.match(source.text)
+    if stated and float(stated[2]) > FORMAT_VERSION:
+        cause = f"this file is in format {stated[2]}, and this dslc reads only format {FORMAT_VERSION}"
+        report.stop_with_only(Diagnostic("version", Span(source, *stated.span(1)), cause, "upgrade dslc"))
+    return parse(source, report)
+
+
+def _after_version(file: tree.Braces, report: Report) -> list[tree.Item]:
+    """The statements after `svc 1`."""
     items: list[tree.Item] = [item for item in file.items if not isinstance(item, tree.Comment)]
     first = items[0] if items else None
     wanted = f"start the file with `svc {FORMAT_VERSION}`"
@@ -58,12 +69,7 @@ def check_version(file: tree.Braces, report: Report) -> list[tree.Item]:
         if not isinstance(first, tree.Damaged):
             report.error("version", Span(file.span.source, 0, 0), "the format version is missing", wanted)
         return items
-    version = first.argument
-    number = version.digits if isinstance(version, tree.Number) and not version.unit else ""
-    if number and float(number) > FORMAT_VERSION:
-        cause = f"this file is in format {number}, and this dslc reads only format {FORMAT_VERSION}"
-        report.stop_with_only(Diagnostic("version", head(first), cause, "upgrade dslc"))
-    if number != str(FORMAT_VERSION) or first.braces or first.keyword.text != "svc":
+    if first != tree.Block(tree.Name("svc"), tree.Number(str(FORMAT_VERSION))):
         report.error("version", head(first), "this is not a format version", wanted)
     return items[1:]
 
@@ -89,7 +95,7 @@ class Importer:
         real = os.path.realpath(path) if path else ""
         self._open[real] = source.name
         own = []
-        for item in check_version(parse(source, self.report), self.report):
+        for item in _after_version(parse_file(source, self.report), self.report):
             if isinstance(item, tree.Block) and item.keyword.text == "import":
                 self.imports.append(item)
                 try:

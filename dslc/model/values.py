@@ -17,7 +17,7 @@ from dslc.model.spec import Spec
 from dslc.model.units import WHOLE, format_exact, units_of
 from dslc.model.weights import ROUNDING, normalised
 from dslc.syntax import tree
-from dslc.syntax.diagnostics import Fault, Report, listed, suggest
+from dslc.syntax.diagnostics import Fault, Report, closest, listed, suggest
 from dslc.syntax.layout import inline
 from dslc.syntax.mistakes import number_hint
 from dslc.syntax.parser import parse_value
@@ -116,9 +116,14 @@ class Reader:
                 return self._distribution(written.followed(), kind.of)
             case fields.Table():
                 return self._table(written.followed(), kind)
-        sides = sorted((kind.first, kind.second), key=lambda side: not isinstance(side, fields.Word))
-        is_word = self._is_choice(written, sides[0]) or isinstance(written.followed().node, tree.Name | tree.String)
-        return self.read(written, sides[0] if is_word else sides[1])
+        word, other = sorted((kind.first, kind.second), key=lambda side: not isinstance(side, fields.Word))
+        node = written.followed().node
+        is_word = isinstance(node, tree.String) or (
+            isinstance(node, tree.Name) and not closest(node.text, written.scope.names())
+        )
+        choices = word.choices if isinstance(word, fields.Word) else ()
+        is_word |= any(isinstance(it, tree.Name) and it.text in choices for it in (written.node, node))
+        return self.read(written, word if is_word else other)
 
     def _quantity(self, written: Bound, kind: fields.Quantity) -> float:
         wanted = kind.dimension
@@ -144,13 +149,9 @@ class Reader:
         shown = format_exact(float(value), wanted) if 0 <= value <= _LARGEST else inline(node)
         raise Fault("out-of-range", written.node.span, f"{shown} is out of range", f"give {describe(kind)}")
 
-    @staticmethod
-    def _is_choice(written: Bound, kind: fields.Kind) -> bool:
-        node = written.node
-        return isinstance(kind, fields.Word) and isinstance(node, tree.Name) and node.text in kind.choices
-
     def _word(self, written: Bound, kind: fields.Word) -> str:
-        node = (written if self._is_choice(written, kind) else written.followed()).node
+        is_choice = isinstance(written.node, tree.Name) and written.node.text in kind.choices
+        node = (written if is_choice else written.followed()).node
         text = node.text if isinstance(node, tree.String) else inline(node)
         if text in kind.choices:
             if isinstance(node, tree.Name):

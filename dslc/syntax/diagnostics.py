@@ -115,13 +115,18 @@ class Report:
             raise SpecError(self.diagnostics)
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A hint for a word that is not among `known`: the likeliest one, or else the list."""
+def closest(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:100], by_lower, 1, 0.65)
-    if close:
-        return f"did you mean `{by_lower[close[0]]}`?"
-    return f"choose from {listed(by_lower.values())}" if by_lower and not otherwise else otherwise
+    return by_lower[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A hint for a word that is not among `known`: the likeliest one, or else the list."""
+    names = list(dict.fromkeys(known))
+    if meant := closest(word, names):
+        return f"did you mean `{meant}`?"
+    return f"choose from {listed(names)}" if names and not otherwise else otherwise
 
 
 def listed(names: Iterable[str], most: int = 24) -> str:

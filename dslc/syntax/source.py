@@ -16,23 +16,18 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# From the stand-ins for bytes that are not UTF-8. Those that Windows-1252 lacks keep their number.
+_LEGACY = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
 def decode_text(data: bytes) -> str:
     """The text of a file however it was saved, without a byte-order mark and with LF line ends.
 
-    It never fails: what is not Unicode is read as Windows-1252, the commonest legacy encoding.
+    It never fails: bytes that are not Unicode are read as Windows-1252, the commonest legacy encoding.
     """
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
-    if encoding:
-        text = data.decode(encoding, "replace")
-    else:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
+    text = data.decode(encoding, "replace") if encoding else data.decode(errors="surrogateescape").translate(_LEGACY)
     # DOS tools end a file with Ctrl-Z, and a file converted twice ends its lines with CR CR LF.
     return re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
 

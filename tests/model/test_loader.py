@@ -107,6 +107,8 @@ def test_set_reaches_params_fields_arguments_and_absent_blocks():
     ("assignment", "advice"),
     [
         ("value_sise=1B", "`value_size`"),
+        ("cache.loop.count=value_sise", "`value_size`"),
+        ("cache.loop.count=per_conection", "`per_connection`"),
         ("cache.lop.count=1", "`loop`"),
         ("cache.loop.cont=1", "`count`"),
         ("cache.loop.count=1,000", "`1000`"),

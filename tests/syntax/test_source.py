@@ -27,6 +27,10 @@ def test_text_reads_the_same_however_it_was_saved(way):
     assert decode_text(SAVED[way]) == TEXT
 
 
+def test_one_legacy_byte_does_not_garble_the_rest():
+    assert decode_text("日本 ".encode() + "café".encode("cp1252")) == "日本 café"
+
+
 def test_what_a_terminal_would_act_on_is_spelled_out():
     assert printable("é\x1b[2J\x9b\r\u202e\n") == "é\\x1b[2J\\x9b\\r\\u202e\n"
 
