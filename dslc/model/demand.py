@@ -84,12 +84,17 @@ def thread_count(spec: Spec, service: Service, count: int | str) -> int:
 
 
 def service_demand(
-    spec: Spec, service: Service, wakeups: float | None = None, throughput: float | None = None
+    spec: Spec,
+    service: Service,
+    wakeups: float | None = None,
+    throughput: float | None = None,
+    *,
+    clients: int | None = None,
 ) -> Demand:
     """Per request. Without `wakeups`, there are as many as `observed` says, else one a request."""
     if wakeups is None:
         wakeups = service.observed.wakeups if service.observed and service.observed.wakeups is not None else 1.0
-    clients = connections(spec, service)
+    clients = connections(spec, service) if clients is None else clients
     return total(
         [(body_demand(use.body, clients), use.per_request) for use in uses(spec, service, wakeups, throughput)]
     )

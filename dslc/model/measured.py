@@ -42,6 +42,9 @@ class Observed:
         _MISSES, "Simulated misses in a cache for both, behind split ones of 32KiB, by its size.", None
     )
     wakeups: float | None = setting(NUMBER, "Returns from wait calls while the above were simulated.", None)
+    simulated_throughput: float | None = setting(
+        Quantity("rate"), "Requests a second while they were, which sets the timers' part of them.", None
+    )
     syscalls: dict[str, float] | None = setting(Table(Name(), NUMBER, weights=False), "System calls.", None)
     wire_bytes: float | None = setting(NUMBER, "Bytes of requests and replies.", None)
     throughput: float | None = setting(Quantity("rate"), "Requests served a second.", None)

@@ -10,7 +10,7 @@ from typing import Any
 from dslc.errors import DslcError
 from dslc.model.body import Body
 from dslc.model.distributions import Constant
-from dslc.model.fields import SECOND, KiB, MiB
+from dslc.model.fields import SECOND, MiB
 from dslc.model.measured import Observed
 from dslc.model.rewriting import rewrite
 from dslc.model.schema import Field
@@ -19,10 +19,10 @@ from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Step, expected_runs
 from dslc.model.units import three_digits
 from dslc.profilers.body.attribute import Attribution, Roles, attribute
-from dslc.profilers.body.counters import Figures, curve
 from dslc.profilers.body.describe import describe, true_instructions
 from dslc.profilers.body.session import Phase, Session, instrumented
 from dslc.profilers.body.shapes import context_shapes
+from dslc.profilers.body.simulated import Simulated
 from dslc.profilers.body.trace import join
 from dslc.profilers.calls import Call, Turn
 from dslc.profilers.relay import relay_to
@@ -35,7 +35,6 @@ _SINGLE_SECONDS, _SINGLE_BYTES = 4, 40 * MiB
 _SETTLING_SECONDS = 0.3
 _IDLE_SECONDS = 2.5
 _LEAST_INSTRUCTIONS = 20
-_OBSERVED_CACHES = range(8 * KiB, 256 * MiB + 1)
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def profile_bodies(
             for name, figures in sorted(found.figures.items(), key=lambda pair: pair[0] != found.main)
             if true_instructions(figures) >= _LEAST_INSTRUCTIONS
         )
-        per_request = {key: count / found.requests for key, count in trace.total(Phase.LOADED).items()}
-        service = replace(service, observed=with_simulated(service.observed or Observed(), per_request, found.wakeups))
+        simulated = Simulated.of(trace, Phase.LOADED, found.requests, found.wakeups)
+        service = replace(service, observed=simulated.into(service.observed or Observed()))
     spec = _with_bodies(replace(skeleton, services=(service,), bodies=bodies), found)
     return Profiled(spec, _comments(bodies, found, roles))
 
@@ -115,31 +114,6 @@ def _roles(service: Service) -> Roles:
             for timer in group.timers
             for name in _computed(timer.steps)
         },
-    )
-
-
-def with_simulated(observed: Observed, figures: Figures, wakeups: float) -> Observed:
-    """`figures` are for one request."""
-
-    def misses(*ladders: str) -> dict[int, float]:
-        rounded = {size: three_digits(round(count, 2)) for size, count in curve(figures, *ladders).items()}
-        # A curve ends where it has become flat for good.
-        last = min(size for size, count in rounded.items() if count == rounded[max(rounded)])
-        return {
-            size: count for size, count in rounded.items() if size in _OBSERVED_CACHES and size <= max(last, 32 * KiB)
-        }
-
-    return replace(
-        observed,
-        instructions=round(figures["instructions"]),
-        loads=round(figures["loads"]),
-        stores=round(figures["stores"]),
-        branches=round(figures["branches"]),
-        branch_misses=three_digits(figures["branch_misses"]),
-        code_misses=misses("code"),
-        data_misses=misses("data", "connection"),
-        unified_misses=misses("unified") or None,
-        wakeups=three_digits(wakeups),
     )
 
 

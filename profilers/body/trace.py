@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dslc.model.fields import SECOND
 from dslc.profilers.body.counters import KEYS, Figures, as_figures
 from dslc.profilers.body.records import SEGMENT, ProcessRecords, Rows
 from dslc.profilers.body.session import Phase
@@ -22,6 +23,14 @@ class Trace:
     def total(self, phase: Phase) -> Figures:
         counters = self.segments["counters"][self.segments["phase"] == phase].sum(axis=0, dtype=np.float64)
         return dict(zip(KEYS, as_figures(counters[None, :])[0].tolist(), strict=True))
+
+    def during(self, phase: Phase) -> list[Call]:
+        return [self.calls[index] for index in np.flatnonzero(self.phases == phase).tolist()]
+
+    def seconds(self, phase: Phase) -> float:
+        """From the phase's first request to its last reply."""
+        talking = [call.returned for call in self.during(phase) if call.data is not None]
+        return max(1, talking[-1] - talking[0]) / SECOND if talking else 1.0
 
 
 def join(records: list[ProcessRecords]) -> Trace:

@@ -1,0 +1,107 @@
+"""Measuring a server or a clone under the body profiler's simulated caches and predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dslc.errors import DslcError
+from dslc.host.ports import free_port
+from dslc.host.processes import split_cpus
+from dslc.lab.load import LoadGenerator
+from dslc.model.fields import SECOND, MiB
+from dslc.profilers.body.counters import table
+from dslc.profilers.body.records import ProcessRecords
+from dslc.profilers.body.session import Phase, Session, instrumented
+from dslc.profilers.body.shapes import context_shapes
+from dslc.profilers.body.simulated import Simulated
+from dslc.profilers.body.trace import Trace, join
+from dslc.profilers.workload import Workload
+
+_WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
+_PATIENCE = 60 * SECOND
+_MOST_RECORDS = 150 * MiB
+
+
+@dataclass(frozen=True)
+class Simulation:
+    loaded: Simulated
+    single: Simulated | None  # at one connection
+    warmed_by: float  # requests; a cache that they did not fill still misses for being cold
+    _records: list[ProcessRecords]
+    _trace: Trace
+
+    def mix(self) -> dict[str, float]:
+        """Shares of the instructions under the load by cluster, with a `rep` once for each repeat."""
+        shapes = context_shapes(self._records)
+        segments = self._trace.segments[self._trace.segments["phase"] == Phase.LOADED]
+        by_context: dict[int, int] = {}
+        for context, count in zip(segments["context"].tolist(), segments["counters"][:, 0].tolist(), strict=True):
+            by_context[context] = by_context.get(context, 0) + count
+        mix: dict[str, float] = {}
+        for context, count in by_context.items():
+            for name, share in table(shapes.get(context, {}), "mix").items():
+                mix[str(name)] = mix.get(str(name), 0.0) + share * count / sum(by_context.values())
+        return mix
+
+
+def clone_workload(executable: Path, load: str = "") -> Workload:
+    """A built clone in the place of a server."""
+    port = free_port()
+    return Workload((str(executable.absolute()), "--port", "{port}"), port, load)
+
+
+def simulate_clone(
+    executable: Path, generator: LoadGenerator, *, warm: float, seconds: float, single_seconds: float = 0.0
+) -> Simulation:
+    """Under the generator's load as a closed loop, since a simulated server cannot keep a native rate."""
+    workload = clone_workload(executable)
+
+    def drive(session: Session, phase: Phase, duration: float, connections: int | None = None) -> int:
+        session.enter(phase)
+        options = {"rate": 0, "duration": round(duration * SECOND), "connections": connections, "patience": _PATIENCE}
+        return generator.run(workload.port, cpus=split_cpus()[1], **options).requests
+
+    with instrumented(workload) as session:
+        warmed_by = drive(session, Phase.WARMING, warm)
+        requests = {Phase.LOADED: drive(session, Phase.LOADED, seconds)}
+        if single_seconds:
+            requests[Phase.SINGLE] = drive(session, Phase.SINGLE, single_seconds, 1)
+        session.enter(Phase.OFF)
+    return _simulation(session, lambda _, phase: requests.get(phase, 0), warmed_by)
+
+
+def simulate_workload(workload: Workload, wire_bytes: float, *, seconds: float) -> Simulation:
+    """Under the workload's own client: a run to warm up and one to count, each cut off after `seconds`.
+
+    Requests are told from the bytes that they move, `wire_bytes` each.
+    """
+
+    def requests(trace: Trace, phase: Phase) -> float:
+        moved = (call.result for call in trace.during(phase) if call.data is not None or call.name == "sendfile")
+        return sum(max(0, count) for count in moved) / wire_bytes
+
+    with instrumented(workload) as session:
+        session.enter(Phase.WARMING)
+        session.server.run_load(until=session.limit(seconds))
+        session.enter(Phase.LOADED)
+        session.server.run_load(until=session.limit(seconds, _MOST_RECORDS))
+        session.enter(Phase.OFF)
+    return _simulation(session, requests, None)
+
+
+def _simulation(session: Session, count: Callable[[Trace, Phase], float], warmed_by: float | None) -> Simulation:
+    trace = join(session.records)
+
+    def during(phase: Phase) -> Simulated | None:
+        requests = count(trace, phase)
+        wakeups = sum(call.name in _WAITS for call in trace.during(phase))
+        return Simulated.of(trace, phase, requests, wakeups / requests) if requests >= 1 else None
+
+    loaded = during(Phase.LOADED)
+    if loaded is None:
+        raise DslcError(
+            "under Valgrind, the server answered none of the load's requests", "Check that the load fits it."
+        )
+    return Simulation(loaded, during(Phase.SINGLE), warmed_by or loaded.requests, session.records, trace)
