@@ -25,6 +25,8 @@ from dslc.model.service import Service
 from dslc.model.spec import Load, Spec
 
 SPEC_SECTION = ".dslc.spec"
+# The section is not loaded, and "R" keeps the linker from dropping it as unused.
+_EMBEDDING = f'.section {SPEC_SECTION},"R",@progbits\n.incbin "spec.svc"\n'
 
 
 def build_service(
@@ -40,7 +42,7 @@ def build_service(
         objects = [_bodies_object(folder, bodies), tables.result()]
         if embed:
             (folder / "spec.svc").write_text(print_spec(spec), encoding="utf-8")
-            objects.append(assemble(folder, "spec", f'.section {SPEC_SECTION},"",@progbits\n.incbin "spec.svc"\n'))
+            objects.append(assemble(folder, "spec", _EMBEDDING))
         runtime.result()
         write_whole(output, link(folder, "main", objects, static=static).read_bytes(), executable=True)
     return [*bodies.warnings, *skeleton.warnings]

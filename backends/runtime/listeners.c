@@ -149,6 +149,8 @@ void listener_accept(struct worker *worker, struct connection *posing) {
         let_others_accept(worker, posing);
         return;
     }
+    if (group->io == IO_BLOCKING && (group->timer_count || group->timeout != NEVER)) /* it inherited the acceptor's */
+        setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0}, sizeof(struct timeval));
     if (server != group) {
         worker->frame->fd = socket;
         trigger_run(worker, group->on_accept, NULL);

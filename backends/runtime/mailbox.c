@@ -86,7 +86,8 @@ static bool bell_silence(struct mailbox *mailbox) {
 static bool bell_wait(struct mailbox *mailbox, int64_t timeout) {
     struct timespec time = {timeout / SECOND, timeout % SECOND}, *limit = timeout == NEVER ? NULL : &time;
     if (mailbox->wake == WAKE_CONDITION) {
-        if (atomic_exchange(&mailbox->condition, WAITING) != RUNG) futex_wait(&mailbox->condition, WAITING, timeout);
+        if (atomic_compare_exchange_strong(&mailbox->condition, &(unsigned){QUIET}, WAITING))
+            futex_wait(&mailbox->condition, WAITING, timeout);
         return atomic_exchange(&mailbox->condition, QUIET) == RUNG;
     }
     if (mailbox->wake == WAKE_SIGNAL) {

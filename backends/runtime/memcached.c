@@ -16,7 +16,8 @@ enum shape {
 
 /* Replies are without their line ends. `arguments` is what a client puts after the key. */
 static const struct command {
-    char word[16], done[16], missing[16], arguments[8];
+    _Alignas(CACHE_LINE) char word[16];
+    char done[16], missing[16], arguments[8];
     uint8_t length, done_length, missing_length, shape;
 } commands[] = {
 #define COMMAND(word, shape, done, missing, arguments) \
@@ -49,9 +50,9 @@ static const struct command {
 
 /* No two commands of one length share their first eight letters. */
 INLINE const struct command *command_of(const char *word, size_t length) {
-    uint64_t start = (load64(word) | 0x2020202020202020) & (length < 8 ? (1ull << 8 * length) - 1 : UINT64_MAX);
+    uint64_t letters = 0xdfdfdfdfdfdfdfdf >> (64 - 8 * smaller(length, 8)) % 64, start = load64(word);
     const struct command *command = commands;
-    while (!(load64(command->word) == start && command->length == length) && command->length) command++;
+    while (((load64(command->word) ^ start) & letters || command->length != length) && command->length) command++;
     return command;
 }
 

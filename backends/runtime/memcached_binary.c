@@ -53,6 +53,7 @@ HOT void memcached_binary_write_reply(struct worker *worker, struct request *req
     if (reply->form == FORM_ERROR) status = INTERNAL_ERROR;
     else if (reply->form == FORM_MISSING || (reply->form == FORM_STATUS && shape & GETS)) status = KEY_NOT_FOUND;
     else if (reply->form == FORM_INTEGER || shape & COUNTS) size = sizeof(uint64_t);
+    if (status == KEY_NOT_FOUND && !size && !(shape & REPEATS_KEY)) size = sizeof "Not found" - 1; /* as is usual */
     put_reply(worker, request, reply, status, size);
 }
 
@@ -74,7 +75,8 @@ HOT const char *memcached_binary_parse_request(struct message *message, const st
     if (unlikely(body < key + extras || body > LARGEST_PAYLOAD + 2 * LONGEST_LINE)) return reject(message, malformed, end);
     uint8_t opcode = (uint8_t)at[1];
     bool whole = HEADER + body <= (size_t)(end - at), repeats_key = commands[opcode].shape & REPEATS_KEY;
-    if (unlikely(repeats_key && !whole)) return body > key + extras ? reject(message, malformed, end) : at;
+    if (unlikely(repeats_key) && body > key + extras) return reject(message, malformed, end);
+    if (unlikely(repeats_key) && !whole) return at;
     while (routes->length && *routes->text != at[1]) routes++;
     bool served = routes->length || (routes->routine && commands[opcode].shape);
     message->routine = likely(served) ? routes->routine : answer_unmatched;

@@ -89,7 +89,10 @@ INLINE char *reply_begin(struct worker *worker, struct request *request, const s
 }
 
 INLINE char *reply_size(const struct reply *reply, char *at, size_t size) {
-    if (!reply->digit_count) return put_number(at, (uint32_t)size);
+    if (!reply->digit_count) {
+        __asm__ volatile("" : "+r"(size)); /* or the conversion is moved out of a caller's loop, and always done */
+        return put_number(at, (uint32_t)size);
+    }
     store64(at, load64(reply->digits));
     return at + reply->digit_count;
 }

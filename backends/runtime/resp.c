@@ -35,7 +35,8 @@ static HOT char *put_elements(struct canvas *canvas, char *at, uint32_t count, u
 static char *put_simple(struct canvas *canvas, char *at, enum form form, size_t size) {
     if (form == FORM_MISSING) return PUT(at, "$-1\r\n");
     if (form == FORM_INTEGER) at = put_digits(PUT(at, ":"), size);
-    else if (form == FORM_ERROR) at = size > 4 ? canvas_skip(canvas, PUT(at, "-ERR "), size - 4) : PUT(at, "-ERR") + (size ? size - 3 : 0);
+    else if (form == FORM_ERROR && size > 4) at = canvas_skip(canvas, PUT(at, "-ERR "), size - 4);
+    else if (form == FORM_ERROR) at = PUT(at, "-ERR ") - (size ? 4 - size : 1);
     else if (size == 0 || size == 2) at = PUT(at, "+OK");
     else if (size == 4) at = PUT(at, "+PONG");
     else at = canvas_skip(canvas, PUT(at, "+"), size);

@@ -33,20 +33,21 @@ INLINE void store_big32(void *to, uint32_t value) {
 }
 
 /* The compiler's own takes an instruction more, to widen its result. An old CPU runs this as bsf. */
-INLINE size_t lowest_bit(uint64_t bits) {
-    __asm__("tzcnt %0, %0" : "+r"(bits) : : "cc");
-    return bits;
+INLINE size_t lowest_bit(unsigned bits) {
+    size_t index;
+    __asm__("tzcnt %k0, %k0" : "=r"(index) : "0"(bits) : "cc");
+    return index;
 }
 
-/* A bit for each of 16 bytes that equals `wanted`. */
-INLINE unsigned bytes_equal(const char *at, char wanted) {
-    return (unsigned)__builtin_ia32_pmovmskb128((bytes16)(*(const bytes16 *)at == wanted));
-}
+/* A bit for each byte of a comparison's result. */
+INLINE unsigned bits_of(bytes16 comparison) { return (unsigned)__builtin_ia32_pmovmskb128(comparison); }
+
+INLINE unsigned newlines_at(const char *at) { return bits_of((bytes16)(*(const bytes16 *)at == '\n')); }
 
 /* The next newline: the sentinel, if the line is not complete. */
 INLINE const char *find_newline(const char *at) {
     for (;; at += 32) {
-        unsigned found = bytes_equal(at, '\n') | bytes_equal(at + 16, '\n') << 16;
+        unsigned found = newlines_at(at) | newlines_at(at + 16) << 16;
         if (likely(found)) return at + lowest_bit(found);
     }
 }
@@ -54,7 +55,8 @@ INLINE const char *find_newline(const char *at) {
 /* The next space, carriage return or newline. */
 INLINE const char *find_word_end(const char *at) {
     for (;; at += 16) {
-        unsigned found = bytes_equal(at, ' ') | bytes_equal(at, '\r') | bytes_equal(at, '\n');
+        bytes16 bytes = *(const bytes16 *)at;
+        unsigned found = bits_of((bytes16)((bytes == ' ') | (bytes == '\r') | (bytes == '\n')));
         if (likely(found)) return at + lowest_bit(found);
     }
 }
@@ -69,7 +71,7 @@ INLINE const char *skip_spaces(const char *at) {
 INLINE bool text_equals(const char *input, const char *wanted, size_t length, char fold) {
     for (;; input += 16, wanted += 16, length -= 16) {
         bytes16 same = (bytes16)((*(const bytes16 *)input | fold) == (*(const bytes16 *)wanted | fold));
-        size_t matched = lowest_bit(~(unsigned)__builtin_ia32_pmovmskb128(same));
+        size_t matched = lowest_bit(~bits_of(same));
         if (matched >= length) return true;
         if (likely(matched < 16)) return false;
     }

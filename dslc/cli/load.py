@@ -20,7 +20,6 @@ from dslc.model.fields import MS, SECOND, Quantity
 from dslc.model.spec import Load, Spec
 from dslc.model.units import format_size, format_time
 from dslc.model.values import read_text_value
-from dslc.syntax.diagnostics import Fault
 
 if TYPE_CHECKING:
     from dslc.lab.load import LoadGenerator, LoadProgress, LoadResult
@@ -90,9 +89,8 @@ def _quantity(text: str, kind: Quantity, flag: str) -> float:
     unit = ("s" if kind is _TIME else "/s") if text[-1:].isdigit() else ""
     try:
         value = read_text_value(text + unit, kind)
-    except Fault as fault:
-        example = "30s or 500ms" if kind is _TIME else "2000/s"
-        raise typer.BadParameter(f"{fault}; write it as in {example}", param_hint=flag) from fault
+    except DslcError as error:
+        raise typer.BadParameter(error.cause, param_hint=flag) from error
     if 0 < value < 0.001:
         raise typer.BadParameter("the least is 0.001/s", param_hint=flag)
     return value
