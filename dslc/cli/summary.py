@@ -88,7 +88,7 @@ def describe_spec(spec: Spec, caches: Sequence[int]) -> str:
 
 def _service(spec: Spec, service: Service, caches: Sequence[int]) -> str:
     facts = [
-        *((f"listen {it.name}", f"{it.protocol}, port {it.port or 'of choice'}") for it in service.listeners),
+        *((f"listen {it.name}", f"{it.protocol}, port {it.port or 'unset'}") for it in service.listeners),
         *((f"threads {group.name}", _threads(group)) for group in service.threads),
         *((f"file {it.name}", inline(block_node(it)).partition("{")[2].strip(" }")) for it in service.files),
         ("memory", _memory(spec, service)),

@@ -33,7 +33,7 @@ class Change:
     after: str | None
     effect: float = 1.0
     details: tuple[tuple[str, str, str], ...] = ()  # a row or a statistic, before and after; largest first
-    record: bool = False  # it is in what a spec records about itself, and changes no clone
+    record: bool = False  # it is in what a spec records about itself, and does not count
 
 
 def differences(before: Spec, after: Spec) -> list[Change]:

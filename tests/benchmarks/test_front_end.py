@@ -70,7 +70,7 @@ def test_ten_times_the_input_costs_at_most_twelve_times_as_much(tmp_path):
     costs = []
     for services in (10, 100):
         (tmp_path / "a.svc").write_text(text := profile_like(services))
-        seconds, kibibytes = best_run([sys.executable, "-c", PEAK_MEMORY, "check", tmp_path / "a.svc"], tmp_path, 2)
+        seconds, kibibytes = best_run([sys.executable, "-c", PEAK_MEMORY, "check", tmp_path / "a.svc"], tmp_path, 1)
         print(f"\ncheck of {len(text.splitlines())} lines: {seconds:.2f} s, {int(kibibytes) // 1024} MiB")
         costs.append((seconds, int(kibibytes)))
     assert all(large <= 12 * small for small, large in zip(*costs, strict=True))
