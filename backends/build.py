@@ -12,6 +12,7 @@ from pathlib import Path
 from dslc.backends.c_program import load_source, service_source
 from dslc.backends.direct.emit import emit_assembly
 from dslc.backends.link import assemble, compile_tables, link, runtime_library
+from dslc.backends.llvm.emit import emit_llvm
 from dslc.errors import DslcError
 from dslc.host.files import require_writable, write_whole
 from dslc.ir.bodies.lower import lower_bodies
@@ -30,7 +31,14 @@ _EMBEDDING = f'.section {SPEC_SECTION},"R",@progbits\n.incbin "spec.svc"\n'
 
 
 def build_service(
-    spec: Spec, service: Service, output: Path, *, static: bool = False, isa: str | None = None, embed: bool = True
+    spec: Spec,
+    service: Service,
+    output: Path,
+    *,
+    static: bool = False,
+    isa: str | None = None,
+    embed: bool = True,
+    backend: str = "direct",
 ) -> list[str]:
     """Writes the clone, and returns the warnings."""
     require_writable(output)
@@ -39,7 +47,7 @@ def build_service(
         bodies = lower_bodies(spec, service, isa)
         skeleton = lower_skeleton(spec, service, bodies)
         tables = meanwhile.submit(compile_tables, folder, service_source(skeleton))
-        objects = [_bodies_object(folder, bodies), tables.result()]
+        objects = [_bodies_object(folder, bodies, backend), tables.result()]
         if embed:
             (folder / "spec.svc").write_text(print_spec(spec), encoding="utf-8")
             objects.append(assemble(folder, "spec", _EMBEDDING))
@@ -49,10 +57,11 @@ def build_service(
 
 
 def emit_service(spec: Spec, service: Service, form: str, *, isa: str | None = None) -> tuple[str, list[str]]:
-    """The service's `ir`, or the `asm` of its bodies, and the warnings."""
+    """The service's `ir`, or the `asm` or `llvm` of its bodies, and the warnings."""
     bodies = lower_bodies(spec, service, isa)
     skeleton = lower_skeleton(spec, service, bodies)
-    text = emit_assembly(bodies) if form == "asm" else f"{print_skeleton(skeleton)}\n{print_bodies(bodies)}"
+    emit = {"asm": emit_assembly, "llvm": emit_llvm}.get(form)
+    text = emit(bodies) if emit else f"{print_skeleton(skeleton)}\n{print_bodies(bodies)}"
     return text, [*bodies.warnings, *skeleton.warnings]
 
 
@@ -64,8 +73,12 @@ def build_load_generator(spec: Spec, load: Load, output: Path) -> list[str]:
     return warnings
 
 
-def _bodies_object(folder: Path, bodies: BodyProgram) -> Path:
+def _bodies_object(folder: Path, bodies: BodyProgram, backend: str) -> Path:
     """All that a back end does: an object file with the bodies' symbols and the tables of runtime/body.c."""
+    if backend == "llvm":
+        from dslc.backends.llvm.compile import compile_bodies
+
+        return compile_bodies(folder, bodies)
     return assemble(folder, "bodies", emit_assembly(bodies))
 
 

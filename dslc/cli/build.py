@@ -19,6 +19,12 @@ from dslc.model.spec import Spec
 class Form(str, Enum):
     ir = "ir"
     asm = "asm"
+    llvm = "llvm"
+
+
+class Backend(str, Enum):
+    direct = "direct"
+    llvm = "llvm"
 
 
 def command(
@@ -26,6 +32,9 @@ def command(
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="OUT", help="The executable; a folder for several services."),
+    ] = None,
+    backend: Annotated[
+        Backend | None, typer.Option(help="What makes the bodies' machine code.", show_default="direct")
     ] = None,
     emit: Annotated[
         Form | None, typer.Option(help="Write this text in place of an executable; without -o, print it.")
@@ -45,17 +54,27 @@ def command(
         raise typer.BadParameter("name the executable to write", param_hint="-o")
     if emit and (static or no_embed):
         raise typer.BadParameter("--static and --no-embed are for executables", param_hint="--emit")
+    if (backend, emit) in ((Backend.direct, Form.llvm), (Backend.llvm, Form.asm)):
+        raise typer.BadParameter("the direct back end emits asm, and the llvm back end llvm", param_hint="--emit")
     spec = read_spec(path, sets, seed)
     from dslc.backends.build import build_service, emit_service
 
-    suffix = {None: "", Form.ir: ".ir", Form.asm: ".s"}[emit]
+    suffix = {None: "", Form.ir: ".ir", Form.asm: ".s", Form.llvm: ".ll"}[emit]
     for service, target in zip(spec.services, _targets(spec, path, output, suffix), strict=True):
         if emit:
             text, warnings = emit_service(spec, service, emit.value, isa=isa)
             console.out_file(text) if target is None else write_whole(target, text)
         elif target:
             with console.ConsoleProgress().stage(f"Building {target}"):
-                warnings = build_service(spec, service, target, static=static, isa=isa, embed=not no_embed)
+                warnings = build_service(
+                    spec,
+                    service,
+                    target,
+                    static=static,
+                    isa=isa,
+                    embed=not no_embed,
+                    backend=(backend or Backend.direct).value,
+                )
         for warning in warnings:
             console.warn(warning)
 

@@ -1,0 +1,1 @@
+"""The LLVM back end: the IR as LLVM IR, compiled through llvmlite."""
