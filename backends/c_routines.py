@@ -96,10 +96,16 @@ def _reply(source: Source, skeleton: ir.Skeleton, reply: ir.WriteReply) -> str:
         file=file_address(skeleton, reply.file),
         file_pieces=reply.file_pieces,
     )
-    write = f"{reply.protocol}_write_reply"
-    arguments = f"{source.array('reply', [row])}, {source.drawn(reply.size)}, {source.drawn(reply.elements)}"
+    write, table = f"{reply.protocol}_write_reply", source.array("reply", [row])
+    size, elements = source.drawn(reply.size), source.drawn(reply.elements)
     if not reply.from_image:
-        return f"{write}(worker, request, {arguments});"
-    variants, alone = "HTTP_VARIANTS" if reply.protocol == "http" else "0", int(reply.from_image == "always")
-    images = f"static struct image images[{variants} / 2 + 1];"
-    return f"{{ {images} step_constant_reply(worker, request, images, {variants}, {alone}, {write}, {arguments}); }}"
+        return f"{write}(worker, request, {table}, {size}, {elements});"
+    constant = record(
+        variants=reply.protocol == "http" and "HTTP_VARIANTS",
+        alone=reply.from_image == "always",
+        write=write,
+        reply=table,
+        size=size,
+        elements=elements,
+    )
+    return f"{{ static struct constant_reply kept = {constant}; step_constant_reply(worker, request, &kept); }}"

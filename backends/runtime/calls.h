@@ -5,8 +5,8 @@
 #include "belongings.h"
 #include "steps.h"
 
-#define CALL_STEP(name)                                                                                          \
-    call_step call_##name;                                                                                       \
+#define CALL_STEP(name)                                                                                                \
+    call_step call_##name;                                                                                             \
     HOT void call_##name(struct worker *worker UNUSED, struct request *request UNUSED, const struct file *file UNUSED, \
                          size_t size UNUSED, uint64_t offset UNUSED)
 

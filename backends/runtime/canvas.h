@@ -11,7 +11,9 @@ enum { FILLER = 'x', CANVAS_STROKE = 32, FRAMING_ROOM = 256 };
 
 struct canvas {
     char *cursor, *limit, *base;
-    struct gap { uint32_t start, end; } *next_gap, *gaps; /* the payloads, which are still clean */
+    struct gap {
+        uint32_t start, end;
+    } *next_gap, *gaps; /* the payloads, which are still clean */
 };
 
 COLD void canvas_grow(struct canvas *canvas, size_t room);

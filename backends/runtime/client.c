@@ -82,7 +82,8 @@ static void send_rest(struct driver *driver, struct client *client) {
     for (uint32_t index = client->done; index < client->batch; index++) {
         const struct request_class *class = &load->classes[client->classes[index]];
         size_t size = draw(&driver->random, class->size), elements = draw(&driver->random, class->elements);
-        if (canvas_used(canvas) + size > 2 * (size_t)LARGEST_PAYLOAD) fail("one batch of requests is over 1 GiB. Lower `pipeline`.");
+        if (canvas_used(canvas) + size > 2 * (size_t)LARGEST_PAYLOAD)
+            fail("one batch of requests is over 1 GiB. Lower `pipeline`.");
         load->write(canvas, &class->question, size, elements, driver->next_id++);
         client->carried++;
     }
@@ -97,7 +98,8 @@ static void send_rest(struct driver *driver, struct client *client) {
 }
 
 void client_send(struct driver *driver, struct client *client, uint32_t batch, int64_t intended) {
-    for (uint32_t index = 0; index < batch; index++) client->classes[index] = (uint16_t)draw(&driver->random, driver->load->choice);
+    for (uint32_t index = 0; index < batch; index++)
+        client->classes[index] = (uint16_t)draw(&driver->random, driver->load->choice);
     client->batch = batch;
     client->done = 0;
     client->intended = intended;
@@ -159,7 +161,8 @@ void client_attend(struct driver *driver, struct client *client, uint32_t events
     struct buffer *held = &client->held, *unsent = &client->unsent;
     if (client->fd < 0) return;
     if (unlikely(client->writing) && events & EPOLLOUT) {
-        long left = write_some(driver, client, unsent->bytes + client->unsent_from, unsent->length - client->unsent_from);
+        long left =
+            write_some(driver, client, unsent->bytes + client->unsent_from, unsent->length - client->unsent_from);
         if (left < 0) return;
         client->unsent_from = unsent->length - (size_t)left;
         advance(driver, client);

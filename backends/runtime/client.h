@@ -9,9 +9,9 @@
 struct client {
     int fd; /* -1 while it is not connected */
     bool busy, writing;
-    uint32_t batch, done;  /* the requests in flight, and those of them that have ended */
-    uint64_t carried;      /* requests since it connected */
-    int64_t intended;      /* when the batch should have been sent */
+    uint32_t batch, done; /* the requests in flight, and those of them that have ended */
+    uint64_t carried;     /* requests since it connected */
+    int64_t intended;     /* when the batch should have been sent */
     int64_t free_since;
     struct message message;
     struct buffer held, unsent;

@@ -40,7 +40,8 @@ static void count_appended(const struct file *file, size_t size) {
 static struct descriptor *own_descriptor(struct worker *worker, const struct file *file) {
     struct openings *openings = openings_of(worker, file);
     if (openings->count) return &openings->stack[openings->count - 1];
-    if (unlikely(openings->own.fd <= 0)) openings->own = (struct descriptor){.fd = open(file->path, scratch_file(file)->flags)};
+    if (unlikely(openings->own.fd <= 0))
+        openings->own = (struct descriptor){.fd = open(file->path, scratch_file(file)->flags)};
     return &openings->own;
 }
 
@@ -55,7 +56,8 @@ static void use_pipe(struct worker *worker, unsigned call, bool writes, size_t s
     for (int attempt = 0; attempt < 2; attempt++) {
         long moved = transfer(call, ends[writes], region_of_size(&belongings->buffer, size), size);
         if (likely((size_t)moved == size)) return;
-        transfer(writes ? SYS_read : SYS_write, ends[!writes], region_of_size(&belongings->buffer, PIPE_SIZE), PIPE_SIZE);
+        transfer(writes ? SYS_read : SYS_write, ends[!writes], region_of_size(&belongings->buffer, PIPE_SIZE),
+                 PIPE_SIZE);
         if (moved > 0) return;
     }
 }
@@ -132,7 +134,8 @@ CALL_STEP(fstat) {
 /* These two take a path or a descriptor; the C library's fstat is the second way. */
 CALL_STEP(newfstatat) {
     struct stat status;
-    if (openings_of(worker, file)->count) system_call(SYS_newfstatat, file_descriptor(worker, file), "", &status, AT_EMPTY_PATH);
+    if (openings_of(worker, file)->count)
+        system_call(SYS_newfstatat, file_descriptor(worker, file), "", &status, AT_EMPTY_PATH);
     else system_call(SYS_newfstatat, AT_FDCWD, file->path, &status);
 }
 
@@ -158,7 +161,8 @@ CALL_STEP(sync_file_range) {
 
 CALL_STEP(fadvise64) {
     uint64_t start = shared_place(worker, file, size, offset);
-    system_call(SYS_fadvise64, file_descriptor(worker, file), start, size, size ? POSIX_FADV_WILLNEED : POSIX_FADV_NORMAL);
+    system_call(SYS_fadvise64, file_descriptor(worker, file), start, size,
+                size ? POSIX_FADV_WILLNEED : POSIX_FADV_NORMAL);
 }
 
 CALL_STEP(fallocate) {

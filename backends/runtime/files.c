@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "random.h"
@@ -25,18 +26,23 @@ static void enter_folder(const char *parent) {
     if (!parent || !*parent) parent = access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
     char name[] = "dslc-XXXXXX";
     if (chdir(parent) || !mkdtemp(name) || chdir(name))
-        fail("cannot make a scratch folder in %s: %s. Give --data-dir a folder that can be written.", parent, strerror(errno));
+        fail("cannot make a scratch folder in %s: %s. Give --data-dir a folder that can be written.", parent,
+             strerror(errno));
     snprintf(folder, sizeof folder, "../%s", name);
 }
 
 static _Noreturn void cannot(const char *verb, const struct file *file) {
-    const char *remedy = errno == EINVAL && file->direct ? "This file system lacks O_DIRECT; give --data-dir another."
-                                                         : "Give --data-dir a place with more room, or lower its `size`.";
+    const char *remedy = errno == EINVAL && file->direct
+                             ? "This file system lacks O_DIRECT; give --data-dir another."
+                             : "Give --data-dir a place with more room, or lower its `size`.";
     fail("cannot %s the file `%s`: %s. %s", verb, file->path, strerror(errno), remedy);
 }
 
 /* Printable, so that it can be a payload, and random, so that no file system can shrink it much. */
 static void fill(int fd, const struct file *file) {
+    struct statvfs disk;
+    errno = ENOSPC; /* known beforehand, it spares other users of the disk */
+    if (!fstatvfs(fd, &disk) && disk.f_blocks && file->size > disk.f_bavail * disk.f_frsize) cannot("fill", file);
     uint64_t *block = map_memory(MIB), random = program.seed;
     for (uint64_t done = 0; done < file->size;) {
         size_t length = smaller(file->size - done, MIB);
@@ -64,8 +70,8 @@ static void create(const struct file *file) {
     close(fd);
     struct scratch_file *scratch = scratch_file(file);
     scratch->length = file->append ? 0 : file->size;
-    scratch->flags = (file->written ? O_RDWR : O_RDONLY) | (file->append ? O_APPEND : 0) | (file->direct ? O_DIRECT : 0) |
-                     (file->sync_data ? O_DSYNC : 0) | (file->sync_all ? O_SYNC : 0);
+    scratch->flags = (file->written ? O_RDWR : O_RDONLY) | (file->append ? O_APPEND : 0) |
+                     (file->direct ? O_DIRECT : 0) | (file->sync_data ? O_DSYNC : 0) | (file->sync_all ? O_SYNC : 0);
     if ((scratch->fd = open(path, scratch->flags)) < 0) cannot("open", file);
 }
 

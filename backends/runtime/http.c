@@ -162,10 +162,24 @@ static enum outcome go_ahead(struct worker *worker, struct request *request) {
     return DONE;
 }
 
+/* A target may be a whole URL, as it is from a client that takes the server for a proxy. */
+static COLD routine *choose_unmatched(const struct route *route, const char *line) {
+    const char *target = find_word_end(line) + 1, *path = target;
+    size_t method = (size_t)(target - line);
+    if (target[-1] == ' ' && STARTS_WITH_ANY_CASE(target, "http://"))
+        for (path += sizeof "http://" - 1; *path != '/' && *path != '\n';) path++;
+    for (; route->length; route++)
+        if (route->length > method && text_equals(line, route->text, method, 0) &&
+            text_equals(path, route->text + method, route->length - method, 0))
+            break;
+    return route->routine ? route->routine : not_found;
+}
+
 /* Routes come longest first. None holds a newline, so a match never runs past the line. */
-INLINE routine *choose_routine(const struct route *route, const char *line) {
-    while (route->length && !text_equals(line, route->text, route->length, 0)) route++;
-    return likely(route->routine) ? route->routine : not_found;
+INLINE routine *choose_routine(const struct route *routes, const char *line) {
+    for (const struct route *route = routes; likely(route->length); route++)
+        if (text_equals(line, route->text, route->length, 0)) return route->routine;
+    return choose_unmatched(routes, line);
 }
 
 INLINE enum progress parse_request_line(struct message *message, const struct route *routes, const char **cursor,

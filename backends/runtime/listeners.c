@@ -44,7 +44,8 @@ static void set_option(int socket, int level, int option, int value) {
 }
 
 static _Noreturn void cannot_listen(const char *host, int port) {
-    const char *remedy = errno == EADDRNOTAVAIL ? "Give --host an address of this machine." : "Choose another with --port.";
+    const char *remedy =
+        errno == EADDRNOTAVAIL ? "Give --host an address of this machine." : "Choose another with --port.";
     fail("cannot listen on %s port %d: %s. %s", host, port, strerror(errno), remedy);
 }
 
@@ -85,7 +86,8 @@ void listeners_bind(const char *host, int *ports) {
 void listeners_listen(const char *host, const int *ports) {
     for (unsigned index = 0; index < program.listener_count; index++)
         for (unsigned each = 0; each < sockets_of[index].count; each++)
-            if (listen(sockets_of[index].each[each], program.listeners[index].backlog)) cannot_listen(host, ports[index]);
+            if (listen(sockets_of[index].each[each], program.listeners[index].backlog))
+                cannot_listen(host, ports[index]);
 }
 
 void listeners_forget(void) {

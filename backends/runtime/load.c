@@ -24,9 +24,9 @@ struct run {
     struct driver driver;
     struct client *clients, **free; /* `free` is a ring */
     uint32_t first_free, free_count;
-    uint64_t left;  /* requests still to send */
-    int64_t end;    /* nothing that is due after this is sent */
-    double offset;  /* of the next arrival from the start, in nanoseconds */
+    uint64_t left; /* requests still to send */
+    int64_t end;   /* nothing that is due after this is sent */
+    double offset; /* of the next arrival from the start, in nanoseconds */
     int64_t patience, last_heard, next_progress;
 };
 
@@ -106,7 +106,8 @@ static void count_unsent(struct run *run) {
     uint64_t samples = smaller(tally->unsent, UNSENT_SAMPLES);
     for (uint64_t sample = 0; sample < samples; sample++) {
         uint64_t count = tally->unsent / samples + (sample < tally->unsent % samples);
-        histogram_add(&tally->latency, (uint64_t)(tally->ended - end) + (uint64_t)behind / samples * (sample + 1), count);
+        histogram_add(&tally->latency, (uint64_t)(tally->ended - end) + (uint64_t)behind / samples * (sample + 1),
+                      count);
     }
 }
 

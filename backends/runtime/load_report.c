@@ -18,14 +18,17 @@ void tally_start(struct tally *tally, int64_t now) {
     tally->cpu_at_start = cpu_time();
 }
 
-uint64_t tally_errors(const struct tally *tally) { return tally->refused + tally->garbled + tally->dropped + tally->timed_out; }
+uint64_t tally_errors(const struct tally *tally) {
+    return tally->refused + tally->garbled + tally->dropped + tally->timed_out;
+}
 
 static double milliseconds(const struct histogram *histogram, double rank) {
     return (double)histogram_quantile(histogram, rank) / MILLISECOND;
 }
 
 void tally_print_progress(const struct tally *tally, int64_t now) {
-    printf("{\"seconds\": %.3f, \"requests\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"p50_ms\": %.4f, \"p99_ms\": %.4f}\n",
+    printf("{\"seconds\": %.3f, \"requests\": %" PRIu64 ", \"errors\": %" PRIu64
+           ", \"p50_ms\": %.4f, \"p99_ms\": %.4f}\n",
            (double)(now - tally->started) / SECOND, tally->answered, tally_errors(tally),
            milliseconds(&tally->latency, 0.5), milliseconds(&tally->latency, 0.99));
     fflush(stdout);
@@ -36,7 +39,8 @@ void tally_print(const struct tally *tally) {
     const struct histogram *latency = &tally->latency;
     double elapsed = (double)larger(tally->ended - tally->started, 1);
     double busy = (double)(cpu_time() - tally->cpu_at_start - tally->idle_spinning) / elapsed;
-    printf("{\"version\": 1, \"requests\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"seconds\": %.6f, \"throughput\": %.3f",
+    printf("{\"version\": 1, \"requests\": %" PRIu64 ", \"errors\": %" PRIu64
+           ", \"seconds\": %.6f, \"throughput\": %.3f",
            tally->answered, tally_errors(tally), elapsed / SECOND, (double)tally->answered * SECOND / elapsed);
     printf(", \"latency_ms\": {\"mean\": %.4f", latency->sum / (double)larger(latency->count, 1) / MILLISECOND);
     for (size_t index = 0; index < COUNT(percentiles); index++)
@@ -46,7 +50,12 @@ void tally_print(const struct tally *tally) {
     printf(", \"error_kinds\": {\"refused\": %" PRIu64 ", \"garbled\": %" PRIu64 ", \"dropped\": %" PRIu64
            ", \"timed_out\": %" PRIu64 "}",
            tally->refused, tally->garbled, tally->dropped, tally->timed_out);
-    printf(", \"unsent\": %" PRIu64 ", \"queued\": %" PRIu64 ", \"generator_busy\": %.3f, \"generator_lag_ms\": %.4f}\n",
-           tally->unsent, tally->queued, busy < 0 ? 0 : busy > 1 ? 1 : busy, milliseconds(&tally->lag, 0.99));
+    printf(", \"unsent\": %" PRIu64 ", \"queued\": %" PRIu64
+           ", \"generator_busy\": %.3f, \"generator_lag_ms\": %.4f}\n",
+           tally->unsent, tally->queued,
+           busy < 0   ? 0
+           : busy > 1 ? 1
+                      : busy,
+           milliseconds(&tally->lag, 0.99));
     fflush(stdout);
 }

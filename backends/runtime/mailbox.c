@@ -16,7 +16,9 @@
 
 enum { QUIET, RUNG, WAITING };
 
-struct queue { struct request *first, *last; };
+struct queue {
+    struct request *first, *last;
+};
 
 struct mailbox {
     _Alignas(CACHE_LINE) struct mutex mutex;
@@ -38,7 +40,6 @@ static struct office {
 } *offices;
 
 static struct pool *passing_mailboxes;
-
 
 static struct office *office_of(const struct group *group) { return &offices[group - program.groups]; }
 

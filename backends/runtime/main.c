@@ -13,16 +13,15 @@
 #include "resident.h"
 #include "shared.h"
 
-static const char usage[] =
-    "A synthetic service, built by dslc. It stops on SIGTERM or Ctrl-C.\n"
-    "\n"
-    "  --host ADDRESS   where to listen (127.0.0.1)\n"
-    "  --port N         the first listener's port; 0 picks a free one\n"
-    "  --port NAME=N    another listener's\n"
-    "  --data-dir DIR   where to make the scratch folder ($TMPDIR, or /var/tmp)\n"
-    "  --drive LOAD     send itself this load of its spec, print the result as JSON, and exit\n"
-    "  --requests N     with --drive: this many, in place of the load's duration\n"
-    "  --warmup N       with --drive: this many first, which are not measured";
+static const char usage[] = "A synthetic service, built by dslc. It stops on SIGTERM or Ctrl-C.\n"
+                            "\n"
+                            "  --host ADDRESS   where to listen (127.0.0.1)\n"
+                            "  --port N         the first listener's port; 0 picks a free one\n"
+                            "  --port NAME=N    another listener's\n"
+                            "  --data-dir DIR   where to make the scratch folder ($TMPDIR, or /var/tmp)\n"
+                            "  --drive LOAD     send itself this load of its spec, print the result as JSON, and exit\n"
+                            "  --requests N     with --drive: this many, in place of the load's duration\n"
+                            "  --warmup N       with --drive: this many first, which are not measured";
 
 static struct settings {
     const char *host, *data_folder;
@@ -49,7 +48,8 @@ static void read_load(const struct options *options) {
         settings.drives = true;
         return;
     }
-    for (unsigned index = 0; index < program.load_count; index++) say("it has the load `%s`", program.loads[index].name);
+    for (unsigned index = 0; index < program.load_count; index++)
+        say("it has the load `%s`", program.loads[index].name);
     options_refuse(options, "there is no load", options->value);
 }
 
@@ -67,7 +67,8 @@ static void read_settings(char **arguments) {
         else if (option_is(&options, "--warmup")) warmup = option_number(&options, options.value, INT64_MAX / 2);
         else options_refuse(&options, "there is no option", *options.next);
     }
-    if (!settings.drives && (requests || warmup)) options_refuse(&options, "--requests and --warmup need", "--drive LOAD");
+    if (!settings.drives && (requests || warmup))
+        options_refuse(&options, "--requests and --warmup need", "--drive LOAD");
     settings.load.requests = requests;
     settings.load.warmup = warmup;
     if (requests) settings.load.duration = NEVER;
@@ -130,7 +131,8 @@ int main(int count UNUSED, char **arguments) {
     listeners_bind(settings.host, settings.ports);
     files_create(settings.data_folder);
     if (program.start_calls) program.start_calls();
-    if (!bodies_start(program.seed)) fail("cannot map the working sets: %s. Make the bodies' `data` smaller.", strerror(errno));
+    if (!bodies_start(program.seed))
+        fail("cannot map the working sets: %s. Make the bodies' `data` smaller.", strerror(errno));
     workers_start();
     resident_pad();
     listeners_listen(settings.host, settings.ports);

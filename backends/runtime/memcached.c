@@ -56,8 +56,8 @@ INLINE const struct command *command_of(const char *word, size_t length) {
     return command;
 }
 
-INLINE char *put_value(struct worker *worker, struct request *request, const struct reply *reply, char *at,
-                       size_t size, bool with_cas) {
+INLINE char *put_value(struct worker *worker, struct request *request, const struct reply *reply, char *at, size_t size,
+                       bool with_cas) {
     at = reply_size(reply, at, size);
     if (unlikely(with_cas)) at = PUT(at, " 1");
     return reply_payload(worker, request, reply, PUT(at, "\r\n"), size);
@@ -67,8 +67,10 @@ static char *put_other(struct worker *worker, struct request *request, const str
     const struct message *message = &request->connection->message;
     const struct command *command = &commands[message->command];
     char *at = reply_begin(worker, request, reply, 0, size);
-    if (reply->form == FORM_VALUE && command->shape & META) return put_value(worker, request, reply, PUT(at, "VA "), size, false);
-    if (reply->form == FORM_ERROR) return canvas_skip(&worker->canvas, PUT(at, "SERVER_ERROR "), size > 13 ? size - 13 : 1);
+    if (reply->form == FORM_VALUE && command->shape & META)
+        return put_value(worker, request, reply, PUT(at, "VA "), size, false);
+    if (reply->form == FORM_ERROR)
+        return canvas_skip(&worker->canvas, PUT(at, "SERVER_ERROR "), size > 13 ? size - 13 : 1);
     if (reply->form == FORM_MISSING) return put_bytes(at, command->missing, command->missing_length);
     if (reply->form == FORM_INTEGER) return put_digits(at, size);
     return put_bytes(at, command->done, command->done_length);
@@ -148,7 +150,8 @@ void memcached_write_request(struct canvas *canvas, const struct question *quest
     const struct command *command = command_of(question->text, question->length);
     size_t key = question->header ? question->header : USUAL_KEY;
     size_t keys = command->shape & RETRIEVES ? larger(elements, 1) : !!(command->shape & (STORES | KEYED));
-    char *at = put_bytes(canvas_reserve(canvas, question->length + keys * (key + 1) + size), question->text, question->length);
+    char *at =
+        put_bytes(canvas_reserve(canvas, question->length + keys * (key + 1) + size), question->text, question->length);
     if (command->shape & TOUCHES) at = PUT(at, " 0");
     for (; keys; keys--) at = canvas_skip(canvas, PUT(at, " "), key);
     for (const char *argument = command->arguments; *argument;) *at++ = *argument++;

@@ -7,20 +7,25 @@ enum { QUIT = 0x07, NOOP = 0x0a, VERSION = 0x0b, STAT = 0x10, QUIT_QUIETLY = 0x1
 
 enum shape { GETS = 1, REPEATS_KEY = 2, QUIET = 4, COUNTS = 8, KEYED = 16, STORES = 32 };
 
-static const struct { uint8_t shape, extras; } commands[256] = {
-    [0x00] = {KEYED | GETS, 0},   [0x09] = {KEYED | GETS | QUIET, 0},                             /* get */
-    [0x0c] = {KEYED | GETS | REPEATS_KEY, 0}, [0x0d] = {KEYED | GETS | REPEATS_KEY | QUIET, 0},   /* getk */
-    [0x01] = {KEYED | STORES, 8}, [0x11] = {KEYED | STORES | QUIET, 8},                           /* set */
-    [0x02] = {KEYED | STORES, 8}, [0x12] = {KEYED | STORES | QUIET, 8},                           /* add */
-    [0x03] = {KEYED | STORES, 8}, [0x13] = {KEYED | STORES | QUIET, 8},                           /* replace */
-    [0x04] = {KEYED, 0},          [0x14] = {KEYED | QUIET, 0},                                    /* delete */
-    [0x05] = {KEYED | COUNTS, 20}, [0x15] = {KEYED | COUNTS | QUIET, 20},                         /* incr */
-    [0x06] = {KEYED | COUNTS, 20}, [0x16] = {KEYED | COUNTS | QUIET, 20},                         /* decr */
-    [0x0e] = {KEYED | STORES, 0}, [0x19] = {KEYED | STORES | QUIET, 0},                           /* append */
-    [0x0f] = {KEYED | STORES, 0}, [0x1a] = {KEYED | STORES | QUIET, 0},                           /* prepend */
-    [0x1d] = {KEYED | GETS, 4},   [0x1e] = {KEYED | GETS | QUIET, 4},                             /* gat */
-    [0x1c] = {KEYED, 4},                                                                          /* touch */
-    [0x18] = {QUIET, 0},                                                                          /* flushq */
+/* By opcode, each with its quiet twin. */
+#define COMMAND(opcode, quiet_opcode, shape, extras) \
+    [opcode] = {shape, extras}, [quiet_opcode] = {shape | QUIET, extras}
+static const struct {
+    uint8_t shape, extras;
+} commands[256] = {
+    COMMAND(0x00, 0x09, KEYED | GETS, 0),               /* get */
+    COMMAND(0x0c, 0x0d, KEYED | GETS | REPEATS_KEY, 0), /* getk */
+    COMMAND(0x1d, 0x1e, KEYED | GETS, 4),               /* gat */
+    COMMAND(0x01, 0x11, KEYED | STORES, 8),             /* set */
+    COMMAND(0x02, 0x12, KEYED | STORES, 8),             /* add */
+    COMMAND(0x03, 0x13, KEYED | STORES, 8),             /* replace */
+    COMMAND(0x0e, 0x19, KEYED | STORES, 0),             /* append */
+    COMMAND(0x0f, 0x1a, KEYED | STORES, 0),             /* prepend */
+    COMMAND(0x04, 0x14, KEYED, 0),                      /* delete */
+    COMMAND(0x05, 0x15, KEYED | COUNTS, 20),            /* incr */
+    COMMAND(0x06, 0x16, KEYED | COUNTS, 20),            /* decr */
+    COMMAND(0x08, 0x18, 0, 0),                          /* flush */
+    [0x1c] = {KEYED, 4},                                /* touch */
 };
 
 /* Writes the header and zeroed extras. */
@@ -41,8 +46,8 @@ INLINE void put_reply(struct worker *worker, struct request *request, const stru
     unsigned shape = commands[message->command].shape;
     if (unlikely(shape & QUIET) && status == (shape & GETS ? KEY_NOT_FOUND : NO_ERROR)) return;
     char *at = reply_begin(worker, request, reply, message->key_length, size);
-    at = put_header(at, REPLY_MAGIC, message->command, message->key_length, shape & GETS && !status ? 4 : 0, status, size,
-                    message->number);
+    at = put_header(at, REPLY_MAGIC, message->command, message->key_length, shape & GETS && !status ? 4 : 0, status,
+                    size, message->number);
     if (message->key_length) at = put_bytes(at, message->key, message->key_length);
     worker->canvas.cursor = reply_payload(worker, request, reply, at, size);
 }
@@ -72,7 +77,8 @@ HOT const char *memcached_binary_parse_request(struct message *message, const st
     if (unlikely((uint8_t)*at != REQUEST_MAGIC)) return at == end ? at : reject(message, malformed, end);
     if (unlikely(end - at < HEADER)) return at;
     size_t key = load_big16(at + 2), extras = (uint8_t)at[4], body = load_big32(at + 8);
-    if (unlikely(body < key + extras || body > LARGEST_PAYLOAD + 2 * LONGEST_LINE)) return reject(message, malformed, end);
+    if (unlikely(body < key + extras || body > LARGEST_PAYLOAD + 2 * LONGEST_LINE))
+        return reject(message, malformed, end);
     uint8_t opcode = (uint8_t)at[1];
     bool whole = HEADER + body <= (size_t)(end - at), repeats_key = commands[opcode].shape & REPEATS_KEY;
     if (unlikely(repeats_key) && body > key + extras) return reject(message, malformed, end);
@@ -92,9 +98,12 @@ HOT const char *memcached_binary_parse_request(struct message *message, const st
 void memcached_binary_write_request(struct canvas *canvas, const struct question *question, size_t size,
                                     size_t elements UNUSED, uint32_t id) {
     uint8_t opcode = (uint8_t)*question->text;
-    size_t key = !(commands[opcode].shape & KEYED) ? 0 : question->header ? smaller(question->header, UINT16_MAX) : USUAL_KEY;
+    size_t key = !(commands[opcode].shape & KEYED) ? 0
+                 : question->header                ? smaller(question->header, UINT16_MAX)
+                                                   : USUAL_KEY;
     if (!(commands[opcode].shape & STORES)) size = 0;
-    char *at = put_header(canvas_reserve(canvas, key + size), REQUEST_MAGIC, opcode, key, commands[opcode].extras, 0, size, id);
+    char *at = put_header(canvas_reserve(canvas, key + size), REQUEST_MAGIC, opcode, key, commands[opcode].extras, 0,
+                          size, id);
     canvas->cursor = canvas_skip(canvas, at, key + size);
 }
 

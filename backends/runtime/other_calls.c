@@ -25,10 +25,14 @@ void calls_start(void) {
 }
 
 INLINE int socket_of(const struct request *request) {
-    return request->connection ? request->connection->fd : request->fd >= 0 && !request->away ? request->fd : spare_socket;
+    return request->connection                  ? request->connection->fd
+           : request->fd >= 0 && !request->away ? request->fd
+                                                : spare_socket;
 }
 
-INLINE char *playground(struct worker *worker, size_t size) { return region_of_size(&belongings_of(worker)->playground, size); }
+INLINE char *playground(struct worker *worker, size_t size) {
+    return region_of_size(&belongings_of(worker)->playground, size);
+}
 
 CALL_STEP(mmap) {
     struct belongings *belongings = belongings_of(worker);

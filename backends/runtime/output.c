@@ -105,7 +105,8 @@ HOT void output_send_read(struct worker *worker, struct connection *connection) 
 
 INLINE void send_parcels(struct worker *worker) {
     const char *next = worker->canvas.base;
-    for (const struct parcel *parcel = worker->parcels, *last = parcel + worker->parcel_count; parcel != last; parcel++) {
+    for (const struct parcel *parcel = worker->parcels, *last = parcel + worker->parcel_count; parcel != last;
+         parcel++) {
         const char *bytes = parcel->image ? parcel->image : (next += parcel->length) - parcel->length;
         output_write(worker, parcel->connection, worker->group->write_call, bytes, parcel->length);
     }

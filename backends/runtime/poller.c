@@ -21,7 +21,8 @@ struct watch_list {
 
 bool poller_open(struct worker *worker) {
     if (worker->group->io == IO_EPOLL) return (worker->epoll = epoll_create1(0)) >= 0;
-    if (!worker->watched) worker->watched = memset(reallocate(NULL, sizeof *worker->watched), 0, sizeof *worker->watched);
+    if (!worker->watched)
+        worker->watched = memset(reallocate(NULL, sizeof *worker->watched), 0, sizeof *worker->watched);
     worker->watched->count = 0;
     return true;
 }

@@ -14,8 +14,8 @@ enum form { FORM_VALUE, FORM_ARRAY, FORM_STATUS, FORM_INTEGER, FORM_MISSING, FOR
 
 struct reply {
     enum form form;
-    uint32_t header;         /* HTTP: the size to pad the header to */
-    uint32_t start_length;   /* HTTP: the status line, and "Content-Length: " */
+    uint32_t header;       /* HTTP: the size to pad the header to */
+    uint32_t start_length; /* HTTP: the status line, and "Content-Length: " */
     uint16_t file_pieces;
     uint16_t digit_count; /* of a constant size, or 0 */
     char digits[8];
@@ -30,7 +30,7 @@ typedef void reply_writer(struct worker *worker, struct request *request, const 
 struct question {
     const char *text; /* as in its route, PADDED; for HTTP, a method and a path */
     uint32_t length;
-    uint32_t header;             /* HTTP: the size to pad the header to. memcached: the key's length */
+    uint32_t header;              /* HTTP: the size to pad the header to. memcached: the key's length */
     uint32_t number, number_bits; /* opaque: the handler */
     bool answered;
 };

@@ -26,7 +26,9 @@ INLINE uint64_t random_stream(uint64_t seed, uint64_t stream) {
 /* One column of an alias table: two ranges of integers, and the share (of 2^32) of the first. */
 struct column {
     uint64_t threshold;
-    struct range { uint64_t low, count; } ranges[2];
+    struct range {
+        uint64_t low, count;
+    } ranges[2];
 };
 
 struct distribution {

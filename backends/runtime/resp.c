@@ -47,11 +47,12 @@ HOT void resp_write_reply(struct worker *worker, struct request *request, const 
                           size_t elements) {
     char *at = reply_begin(worker, request, reply, elements * sizeof(bytes16), size);
     if (reply->form == FORM_VALUE)
-        at = PUT(reply_payload(worker, request, reply, PUT(reply_size(reply, PUT(at, "$"), size), "\r\n"), size), "\r\n");
+        at = PUT(reply_payload(worker, request, reply, PUT(reply_size(reply, PUT(at, "$"), size), "\r\n"), size),
+                 "\r\n");
     else if (reply->form == FORM_ARRAY)
-        at = put_elements(&worker->canvas, put_number(PUT(at, "*"), (uint32_t)elements), (uint32_t)elements, (uint32_t)size);
-    else
-        at = put_simple(&worker->canvas, at, reply->form, size);
+        at = put_elements(&worker->canvas, put_number(PUT(at, "*"), (uint32_t)elements), (uint32_t)elements,
+                          (uint32_t)size);
+    else at = put_simple(&worker->canvas, at, reply->form, size);
     worker->canvas.cursor = at;
 }
 
@@ -107,8 +108,14 @@ static enum outcome malformed(struct worker *worker, struct request *request) {
 
 static COLD routine *choose_unmatched(struct message *message, routine *fallback, const char *word, size_t length) {
     static const struct route own[] = {
-        ROUTE("ping", ping),    ROUTE("echo", echo),  ROUTE("config", config),        ROUTE("select", agree),
-        ROUTE("client", agree), ROUTE("auth", agree), ROUTE("command", list_nothing), ROUTE("quit", quit),
+        ROUTE("ping", ping),
+        ROUTE("echo", echo),
+        ROUTE("config", config),
+        ROUTE("select", agree),
+        ROUTE("client", agree),
+        ROUTE("auth", agree),
+        ROUTE("command", list_nothing),
+        ROUTE("quit", quit),
         {0},
     };
     routine *found = route_of_word(own, word, length, 0x20)->routine;
@@ -210,7 +217,8 @@ stopped:
 void resp_write_request(struct canvas *canvas, const struct question *question, size_t size, size_t elements,
                         uint32_t id UNUSED) {
     char *at = canvas_reserve(canvas, question->length + size + elements * sizeof(bytes16));
-    at = put_bytes(put_length(put_length(at, '*', elements + 1), '$', question->length), question->text, question->length);
+    at = put_bytes(put_length(put_length(at, '*', elements + 1), '$', question->length), question->text,
+                   question->length);
     canvas->cursor = put_elements(canvas, at, (uint32_t)elements, (uint32_t)size);
 }
 

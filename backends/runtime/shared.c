@@ -10,9 +10,11 @@
 #include "program.h"
 
 /* Address space only: pages become resident as they are used. */
-#define ARENA_SIZE ((size_t)1024 * MIB)
+#define ARENA_SIZE ((size_t)256 * MIB)
 
-static struct arena { _Alignas(CACHE_LINE) atomic_size_t used; } *arena;
+static struct arena {
+    _Alignas(CACHE_LINE) atomic_size_t used;
+} *arena;
 static int futex_scope;
 struct padded_mutex *step_mutexes;
 

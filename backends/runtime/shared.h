@@ -15,7 +15,9 @@ bool futex_wait(atomic_uint *word, unsigned expected, int64_t timeout);
 void futex_wake(atomic_uint *word, int waiters);
 
 enum { UNLOCKED, LOCKED, CONTENDED };
-struct mutex { atomic_uint state; };
+struct mutex {
+    atomic_uint state;
+};
 
 COLD void mutex_wait(struct mutex *mutex);
 
@@ -29,7 +31,9 @@ INLINE void mutex_unlock(struct mutex *mutex) {
 }
 
 /* The mutexes of `lock` steps, a cache line each. */
-extern struct padded_mutex { _Alignas(CACHE_LINE) struct mutex mutex; } *step_mutexes;
+extern struct padded_mutex {
+    _Alignas(CACHE_LINE) struct mutex mutex;
+} *step_mutexes;
 
 /* Shared objects of one size, for reuse. A free one's first word links it to the next. */
 struct pool;

@@ -56,31 +56,21 @@ INLINE void step_count_reply(struct request *request) {
     if (!--request->connection->replies_left) hang_up(request);
 }
 
-/* A reply that is always the same, kept whole so that sending it touches none of its bytes. */
-struct image {
-    const char *_Atomic bytes;
-    atomic_size_t length;
+/* A reply that is always the same. It is kept whole, so that sending it touches none of its bytes. */
+struct constant_reply {
+    _Alignas(CACHE_LINE) uint8_t variants; /* the request's traits that choose among its images */
+    bool alone;                            /* it need not wait for the replies to later requests of its read */
+    struct image {
+        const char *_Atomic bytes;
+        atomic_size_t length;
+    } images[HTTP_VARIANTS / 2 + 1];
+    reply_writer *write;
+    const struct reply *reply;
+    size_t size, elements;
 };
 
-COLD void image_make(struct worker *worker, struct request *request, struct image *image, reply_writer *write,
-                     const struct reply *reply, size_t size, size_t elements);
-
-/* Sends such a reply, unless others go with it. `images` has one for each value of the request's traits under
-   `variants`; `alone` is whether it may go without the replies to later requests of the same read. */
-INLINE void step_constant_reply(struct worker *worker, struct request *request, struct image *images, unsigned variants,
-                                bool alone, reply_writer *write, const struct reply *reply, size_t size, size_t elements) {
-    struct connection *connection = request->connection;
-    unsigned traits = variants ? connection->message.traits : 0;
-    if (!(alone || request->last) || output_waits(worker) || unlikely(traits & LAST_MESSAGE) ||
-        (variants && unlikely(connection->flags & CLOSING))) {
-        write(worker, request, reply, size, elements);
-        return;
-    }
-    struct image *image = &images[(traits & variants) / 2];
-    if (unlikely(!image->bytes)) image_make(worker, request, image, write, reply, size, elements);
-    if (worker->group->defers_replies) output_defer(worker, (struct parcel){connection, image->bytes, image->length});
-    else output_write(worker, connection, worker->group->write_call, image->bytes, image->length);
-}
+/* Sends its image, or writes it like any reply if others go with it. */
+void step_constant_reply(struct worker *worker, struct request *request, struct constant_reply *constant);
 
 /* Sends the replies that wait on the canvas. */
 INLINE void step_send(struct worker *worker, struct request *request, unsigned call, size_t pieces) {

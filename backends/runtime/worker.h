@@ -48,8 +48,8 @@ struct connection {
     struct message message;
 
     uint64_t replies_left; /* where the listener has `close_after` */
-    uint32_t interest; /* the epoll events that it is watched for */
-    uint32_t position; /* in the worker's list of watched descriptors */
+    uint32_t interest;     /* the epoll events that it is watched for */
+    uint32_t position;     /* in the worker's list of watched descriptors */
     uint32_t suspended;
     const struct request *awaited;
     struct buffer held, kept_key;
@@ -61,8 +61,8 @@ struct connection {
 struct request {
     uint32_t resume_at; /* 0 at the start */
     bool replied;
-    bool last;      /* nothing else came with it in one read */
-    uint8_t away;   /* how many hand-offs deep it is */
+    bool last;                     /* nothing else came with it in one read */
+    uint8_t away;                  /* how many hand-offs deep it is */
     struct connection *connection; /* NULL outside any, and while it is away */
     void *body_state;
     int fd; /* the socket that `syscall` steps act on where there is no `connection`, or -1 */

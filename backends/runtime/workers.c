@@ -165,7 +165,8 @@ static unsigned start_fixed(bool forked) {
                 continue;
             }
             int child = forked ? start_process(worker) : start_thread(worker) ? 0 : -1;
-            if (child < 0) fail("cannot start the workers of `%s`: %s. Lower their `count`.", group->name, strerror(errno));
+            if (child < 0)
+                fail("cannot start the workers of `%s`: %s. Lower their `count`.", group->name, strerror(errno));
             if (forked) processes[process_count++] = child;
             started++;
         }

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from dslc.backends.build import build_service
-from dslc.host.processes import cpu_time, resident_memory, split_cpus, started
+from dslc.host.processes import cpu_time, split_cpus, started
 from dslc.lab.load import load_generator
 from dslc.model.fields import SECOND, KiB
 from tests.support.clones import eventually, needs, service_spec, serving
@@ -52,14 +52,19 @@ def test_the_generator_is_as_fast_as_wrk():
     assert ratio >= 1
 
 
+def own_memory(pid):
+    """Without libraries, whose share of Pss moves as other programs come and go."""
+    return int(re.search(r"Anonymous: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) * KiB
+
+
 def test_memory_stays_flat_over_ten_million_requests():
     steps = "chance 0.1% { sleep 1us }, reply = uniform(1B, 200B)"
     spec = service_spec(steps, load="connections = 32, pipeline = 50, reconnect_after = 5000")
     with serving(spec) as clone, load_generator(spec, spec.loads[0]) as generator:
         generator.run(clone.port, requests=10**6)
-        before = resident_memory([clone.tree.pid])
+        before = own_memory(clone.tree.pid)
         result = generator.run(clone.port, requests=10**7)
-        growth = resident_memory([clone.tree.pid]) - before
+        growth = own_memory(clone.tree.pid) - before
     print(f"\ngrowth: {growth // KiB} KiB")
     assert (result.requests, result.errors) == (10**7, 0) and growth < 64 * KiB
 

@@ -93,6 +93,8 @@ def _settled(threads: Threads, fed: bool, runs: list[Step], takes_handoffs: bool
     io = threads.io if has_sockets or on_descriptor else "blocking"
     if io != threads.io and threads.io != Threads.io:
         warnings.append(f"{threads.name}: `io` has no effect without a socket, or a `wake` of `eventfd` or `pipe`")
+    if io == "polling" and threads.timeout:
+        warnings.append(f"{threads.name}: `timeout` has no effect with `io = polling`, which never waits")
     hands_off = any(isinstance(step, Handoff) for step in runs)
     woken = hands_off or (fixed and (fed or takes_handoffs or not has_sockets))
     wake = threads.wake or (("condition" if io == "blocking" else "eventfd") if woken else None)

@@ -25,7 +25,8 @@ const struct program program;
 void request_suspend(struct worker *worker UNUSED, routine *steps UNUSED, enum outcome outcome UNUSED) { abort(); }
 
 static enum outcome answer(struct worker *worker, struct request *request) {
-    static const struct reply value = {.start = PADDED("HTTP/1.1 200 OK\r\nContent-Length: "), .start_length = 33, .header = 100};
+    static const struct reply value = {
+        .start = PADDED("HTTP/1.1 200 OK\r\nContent-Length: "), .start_length = 33, .header = 100};
     protocol->write_reply(worker, request, &value, 40, 0);
     return DONE;
 }
@@ -41,7 +42,7 @@ static char *joined(const char *held, size_t held_length, const char *more, size
 
 /* Returns a file of the replies. */
 static int serve(const char *input, size_t length, size_t step) {
-    static const struct route words[] = {ROUTE("GET /", answer), ROUTE("get", answer), ROUTE("set", answer),
+    static const struct route words[] = {ROUTE("GET /", answer), ROUTE("get", answer),  ROUTE("set", answer),
                                          ROUTE("\0", answer),    ROUTE("\x0c", answer), {0}};
     static const struct route tags[] = {{NULL, 1, answer}, {NULL, 1, NULL}};
     struct group group = {.parse = protocol->parse_request, .write_call = SYS_write};

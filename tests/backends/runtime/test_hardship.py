@@ -7,16 +7,18 @@ import socket
 import struct
 import subprocess
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from dslc.backends import build
 from dslc.backends.build import build_service
 from dslc.errors import DslcError
 from dslc.host.processes import resident_memory
 from dslc.lab.load import run_load
 from dslc.lab.run import running
-from dslc.model.fields import MiB
+from dslc.model.fields import GiB, MiB
 from dslc.model.loader import parse_spec
 from tests.support.clones import GET, bulk, connect, converse, eventually, needs, receive, service_spec, serving
 
@@ -115,6 +117,38 @@ def test_resident_memory_is_padded_or_warned_of():
         assert resident_memory(clone.tree.family()) == pytest.approx(96 * MiB, rel=0.02)
     with serving(parse_spec(text % "1MiB" + body).spec, port=None) as clone:
         assert "`resident` is 1.0 MiB" in clone.warnings[0]
+
+
+def test_it_refuses_what_the_machine_cannot_give(monkeypatch):
+    spec = service_spec()
+    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+        lower_bodies = build.lower_bodies
+        monkeypatch.setattr(build, "lower_bodies", lambda *arguments: replace(lower_bodies(*arguments), level=3))
+        with pytest.raises(DslcError, match="built for x86-64-v4, which this CPU lacks"), serving(spec):
+            pass
+        monkeypatch.undo()
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 1000 * GiB:
+        with pytest.raises(DslcError, match="MiB are available"), serving(service_spec(more="resident = 1024GiB")):
+            pass
+
+
+@needs("valgrind", "vgdb")
+def test_callgrind_can_be_steered_in_forked_workers(tmp_path):
+    prefix = f"--vgdb-prefix={tmp_path}/vgdb"
+    wrapper = [
+        "valgrind",
+        "--tool=callgrind",
+        "--trace-children=yes",
+        prefix,
+        f"--callgrind-out-file={tmp_path}/out.%p",
+    ]
+    spec = service_spec("sleep 100us, reply = 3B", threads="kind = process", more="file page { }")
+    with serving(spec, wrapper=wrapper, open_files=1024) as clone:
+        worker = clone.tree.family()[1]
+        with subprocess.Popen(["vgdb", prefix, f"--pid={worker}", "dump"], stderr=subprocess.DEVNULL) as order:
+            # Where vgdb may not use ptrace, only work makes the worker look for orders.
+            eventually(lambda: converse(clone.port, GET * 20) == bulk(3) * 20 and order.poll() is not None, 60)
+        assert "totals:" in (tmp_path / f"out.{worker}.1").read_text()
 
 
 def test_its_command_line(tmp_path):

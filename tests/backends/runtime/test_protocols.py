@@ -56,6 +56,7 @@ POST = b"POST /row HTTP/1.1\r\n"
 CHUNKS = b"Transfer-Encoding: chunked\r\n\r\nA;x=y\r\n0123456789\r\n1\r\n\n\r\n0\r\nTrailer: 1\r\n\r\n"
 CASES = [
     ("http", ROOT * 2, PAGE * 2),
+    ("http", b"GET http://a:1/row HTTP/1.1\r\n\r\n", ROW),
     ("http", b"\r\nGET /row/7?x HTTP/1.1\nHost: a\nCookie: " + b"c" * 200 + b"\n\n" + ROOT, ROW + PAGE),
     ("http", b"HEAD / HTTP/1.1\r\n\r\n" + ROOT, PAGE[:-2] + PAGE),
     ("http", b"GET / HTTP/1.0\r\n\r\n" + ROOT, http(b"200 OK", b"xx", CLOSE)),
