@@ -102,7 +102,7 @@ def alternatives(kind):
         case fields.Varying():
             return [Constant(it) for it in alternatives(kind.of)]
         case fields.Table():
-            keys = [*alternatives(kind.key), *([2 * KiB] if getattr(kind.key, "dimension", "") == "size" else [])]
+            keys = [*alternatives(kind.key), *([4 * KiB] if getattr(kind.key, "dimension", "") == "size" else [])]
             return [{key: 1.0 if kind.weights else 0.5} for key in keys]
     return [*alternatives(kind.first), *alternatives(kind.second)]
 
