@@ -1,0 +1,129 @@
+"""`dslc validate`: how far a spec's clone is from its original."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dslc.cli import console, workloads
+from dslc.cli.options import JsonOption, SeedOption, SetOption, SpecArgument, read_spec
+from dslc.errors import DslcError
+from dslc.host.files import require_writable, write_whole
+from dslc.model.loader import load_spec
+from dslc.model.service import Service
+from dslc.model.spec import Spec
+from dslc.progress import Progress
+
+if TYPE_CHECKING:
+    from dslc.lab.validate.verdicts import Validation
+
+OBSERVED_SECONDS = 30.0
+
+
+def command(
+    context: typer.Context,
+    path: SpecArgument,
+    server: workloads.ServerArgument = None,
+    port: workloads.PortOption = None,
+    load: workloads.LoadOption = None,
+    setup: workloads.SetupOption = None,
+    recipe: workloads.RecipeOption = None,
+    recipes: workloads.RecipesOption = None,
+    pid: Annotated[
+        int | None, typer.Option("--pid", metavar="PID", min=1, help="Compare with a server that runs.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Also write a report with charts.")] = None,
+    as_json: JsonOption = False,
+    sets: SetOption = None,
+    seed: SeedOption = None,
+) -> None:
+    """Measure a spec's clone against its `observed` block or, given a server, against the live original."""
+    from dslc.backends.build import build_service
+    from dslc.lab.validate import live, observed
+
+    if report:
+        require_result_file(report, path)
+    progress = console.ConsoleProgress()
+    with contextlib.ExitStack() as stack:
+        original = None
+        if any((server, port, load, setup, recipe, recipes, pid)):
+            chosen = workloads.chosen_workload(
+                context,
+                server=server,
+                port=port,
+                load=load,
+                setup=setup,
+                recipe=recipe,
+                recipes=recipes,
+                running=bool(pid),
+            )
+            original = stack.enter_context(chosen)
+        spec = read_spec(path, sets, seed)
+        service = loaded_service(spec, path)
+        executable = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dslc-validate-")), service.name)
+        with progress.stage(f"Building {service.name}"):
+            for warning in build_service(spec, service, executable):
+                progress.warn(warning)
+        if original:
+            result = live.validate_live(spec, service, executable, original, progress, effort=live.THOROUGH, pid=pid)
+        else:
+            load_edited = bool(sets) and spec.loads != load_spec(path).spec.loads
+            result = observed.validate_observed(
+                spec, service, executable, progress, seconds=OBSERVED_SECONDS, load_edited=load_edited
+            )
+        console.out_json(_plain(result)) if as_json else print_validation(result)
+        if report:
+            write_report(result, spec, executable, path, report, progress)
+    if not result.passed:
+        raise DslcError(f"the clone is {result.summary()}")
+
+
+def require_result_file(path: Path, spec_path: Path) -> None:
+    require_writable(path)
+    if path.suffix == ".svc" or path.resolve() == spec_path.resolve():
+        raise DslcError(f"the output would replace the spec {path}", "Give it another name.")
+
+
+def loaded_service(spec: Spec, path: Path) -> Service:
+    """The service that takes the load."""
+    from dslc.lab.run import entry_service
+
+    service = entry_service(spec)
+    if service is None or not service.handlers:
+        raise DslcError(f"no service of {path} takes requests", "Give one a `listen` and a `handler`.")
+    return service
+
+
+def print_validation(validation: Validation) -> None:
+    from dslc.lab.validate.verdicts import HEADINGS
+
+    console.out(console.columns([HEADINGS, *(figure.cells() for figure in validation.figures)], "<>>>>>"))
+    console.out()
+    for remark in validation.remarks():
+        console.out(remark)
+    if validation.passed:
+        console.out(f"The clone is {validation.summary()}.")
+
+
+def write_report(
+    validation: Validation, spec: Spec, executable: Path, spec_path: Path, report: Path, progress: Progress
+) -> None:
+    with progress.stage(f"Writing {report}"):
+        from dslc.lab.report.page import render_report
+        from dslc.lab.validate.observed import measure_load_curve
+
+        try:
+            validation.load_curve = measure_load_curve(spec, spec.service(validation.service), executable)
+        except DslcError as error:
+            progress.warn(f"the report lacks latency against load: {error.cause}")
+        write_whole(report, render_report(validation, spec_path.name))
+
+
+def _plain(validation: Validation) -> dict[str, object]:
+    head = {name: getattr(validation, name) for name in ("service", "against", "machine", "edited", "passed", "notes")}
+    return {"version": 1, **head, "figures": [asdict(figure) for figure in validation.figures]}

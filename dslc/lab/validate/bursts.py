@@ -1,0 +1,138 @@
+"""Native readings of running servers, from short bursts of load taken in turn."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dslc.lab.pairing import alternate
+from dslc.lab.validate.verdicts import Side
+from dslc.profilers import hardware, native
+from dslc.profilers.tracing import packets
+
+RANKS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999)
+# The native figures, with why one may be missing.
+NATIVE = {
+    **dict.fromkeys(("resident", "cpu_time", "user_time", "wall_time"), ""),
+    **dict.fromkeys(("p50", "p99"), "timing replies on the wire takes root, and a server that replies"),
+    "syscalls": "counting them takes perf as root, or an strace that may attach",
+}
+
+_COUNTERS = ("cycles:u", "instructions:u", "branch-misses:u")
+_FRONT_END = "stalled-cycles-frontend:u"
+_WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A server with a way to load it."""
+
+    family: native.Family
+    port: int
+    run: Callable[[], Served]  # one burst
+
+
+@dataclass(frozen=True)
+class Served:
+    requests: float
+    ending: object = None  # as `native.measure_times` takes it from a client
+    seconds: float | None = None  # where the client times itself
+
+
+@dataclass
+class Reading:
+    """What one burst showed."""
+
+    served: Served
+    totals: dict[str, float] = field(default_factory=dict)  # over its requests
+    levels: dict[str, float] = field(default_factory=dict)  # which do not grow with their number
+    syscalls: dict[str, int] = field(default_factory=dict)
+    counters: dict[str, float] = field(default_factory=dict)
+    latency: dict[float, float] = field(default_factory=dict)
+
+
+def take_readings(subjects: Sequence[Subject], seconds: float, *, least: int) -> list[list[Reading]]:
+    """Each subject's, in the same order. Each kind of figure has bursts of its own, and a share of `seconds`."""
+    plan = [(_times, 0.4, least + 1), (_user_time, 0.3, least), (_syscalls, 0.1, 1)]
+    plan += [(read_latency, 0.2, least)] if packets.can_capture() else []
+    plan += [(_counters, 0.0, 1)] if hardware.can_count(_COUNTERS) else []
+    readings: list[list[Reading]] = [[] for _ in subjects]
+    for measure, share, rounds in plan:
+        taken = alternate(subjects, measure, seconds=share * seconds, least=rounds)
+        for own, more in zip(readings, taken, strict=True):
+            own += more
+    return readings
+
+
+def series(readings: Sequence[Reading], *, with_waits: bool) -> dict[str, list[float]]:
+    """Each figure's value in each round. How often a server waits depends on its client and on a tracer."""
+    found: defaultdict[str, list[float]] = defaultdict(list)
+    for reading in readings:
+        totals = dict(reading.totals)
+        if reading.syscalls:
+            totals["syscalls"] = count_calls(reading.syscalls, with_waits=with_waits)
+        for name, total in totals.items():
+            found[name].append(total / reading.served.requests)
+        for name, level in reading.levels.items():
+            found[name].append(level)
+    return dict(found)
+
+
+def count_calls(calls: Mapping[str, float], *, with_waits: bool) -> float:
+    return sum(count for name, count in calls.items() if with_waits or name not in _WAITS)
+
+
+def fill_side(side: Side, readings: Sequence[Reading]) -> None:
+    side.syscalls = _per_request([(each.syscalls, each.served) for each in readings if each.syscalls])
+    side.counters = _per_request([(each.counters, each.served) for each in readings if each.counters])
+    timed = [each.latency for each in readings if each.latency]
+    side.latency = {rank: statistics.median(each[rank] for each in timed) for rank in RANKS if timed}
+
+
+def _per_request(tables: Sequence[tuple[Mapping[str, float], Served]]) -> dict[str, float]:
+    requests = sum(served.requests for _, served in tables)
+    names = dict.fromkeys(name for table, _ in tables for name in table)
+    return {name: sum(table.get(name, 0) for table, _ in tables) / requests for name in names}
+
+
+class _Client:
+    """Runs a subject's burst for `profilers.native`, and keeps what it served."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._run = subject.run
+        self.served = Served(1)
+
+    def __call__(self) -> object:
+        self.served = self._run()
+        return self.served.ending
+
+
+def _times(subject: Subject) -> Reading:
+    times = native.measure_times(subject.family, client := _Client(subject))
+    wall = times.wall if client.served.seconds is None else client.served.seconds * 1e9
+    return Reading(client.served, {"cpu_time": times.cpu, "wall_time": wall}, {"resident": times.resident})
+
+
+def _user_time(subject: Subject) -> Reading:
+    user = native.measure_user_time(subject.family, client := _Client(subject))
+    return Reading(client.served, {"user_time": user})
+
+
+def _syscalls(subject: Subject) -> Reading:
+    calls = native.count_system_calls(subject.family, client := _Client(subject))
+    return Reading(client.served, syscalls=calls or {})
+
+
+def _counters(subject: Subject) -> Reading:
+    events = (*_COUNTERS, _FRONT_END) if hardware.can_count((_FRONT_END,)) else _COUNTERS
+    counts = hardware.count_events(subject.family, client := _Client(subject), events) or {}
+    return Reading(client.served, counters={name.partition(":")[0]: count for name, count in counts.items()})
+
+
+def read_latency(subject: Subject) -> Reading:
+    times = sorted(native.measure_turnarounds(subject.port, client := _Client(subject)))
+    latency = {rank: float(times[int(rank * len(times))]) for rank in RANKS if times}
+    levels = {"p50": latency[0.5], "p99": latency[0.99]} if times else {}
+    return Reading(client.served, levels=levels, latency=latency)

@@ -1,0 +1,146 @@
+"""Validating a clone without its original: under the spec's own load, against what the spec records."""
+
+from __future__ import annotations
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from dslc.errors import DslcError
+from dslc.host.processes import split_cpus
+from dslc.lab.expect import is_as_profiled
+from dslc.lab.load import LoadGenerator, LoadResult, load_generator
+from dslc.lab.pairing import ratio
+from dslc.lab.run import Clone, running
+from dslc.lab.simulate import simulate_clone
+from dslc.lab.validate import bursts, simulated
+from dslc.lab.validate.bursts import Served, Subject
+from dslc.lab.validate.verdicts import KINDS, LoadPoint, Validation, compare, skip
+from dslc.model.distributions import Quantiles
+from dslc.model.fields import MS, SECOND
+from dslc.model.measured import Observed
+from dslc.model.service import Service
+from dslc.model.spec import Load, Spec
+from dslc.profilers.native import describe_machine
+from dslc.progress import Progress
+
+_BURST = 500 * MS
+_BURST_REQUESTS = 50  # a slow load gets longer bursts, to hold this many
+_POINT = 300 * MS
+_FRACTIONS = (0.1, 0.3, 0.5, 0.7, 0.85, 1.0)  # of the closed loop's throughput
+
+
+def observed_load(spec: Spec, service: Service) -> Load:
+    """The one that `observed` names, else the service's first, else one connection with equal shares."""
+    named = (load for load in spec.loads if service.observed and load.name == service.observed.load)
+    return next(named, None) or spec.first_load(service) or Load(name="default", target=service.name)
+
+
+def start_validation(spec: Spec, service: Service, *, live: bool) -> Validation:
+    edited = service.observed is not None and not is_as_profiled(spec, service)
+    return Validation(service.name, "live" if live else "observed", describe_machine(), edited)
+
+
+def validate_observed(
+    spec: Spec, service: Service, executable: Path, progress: Progress, *, seconds: float, load_edited: bool = False
+) -> Validation:
+    """Takes about `seconds`. `load_edited` says that the load is not the one that the original was under."""
+    validation = start_validation(spec, service, live=False)
+    if validation.edited:
+        validation.notes.append(
+            "The service was edited after it was profiled, so it is meant to differ from the original. "
+            "Its simulated figures and its memory are judged against what the spec now says."
+        )
+    elif service.observed is None or service.observed.instructions is None:
+        validation.notes.append("The spec records no simulated figures, so they are judged against its definitions.")
+    with load_generator(spec, observed_load(spec, service)) as generator:
+        if simulated.can_simulate(validation):
+            with progress.stage("Simulating the clone"):
+                simulation = simulate_clone(executable, generator, warm=0.3 * seconds, seconds=0.2 * seconds)
+            simulated.judge_by_spec(validation, spec, service, simulation)
+        with progress.stage("Timing the clone"), running(executable, cpus=split_cpus()[0]) as clone:
+            measured = _measure(validation, generator, clone, 0.5 * seconds)
+    _judge(validation, service, measured, load_edited)
+    return validation
+
+
+def _measure(validation: Validation, generator: LoadGenerator, clone: Clone, seconds: float) -> dict[str, list[float]]:
+    results: list[LoadResult] = []
+    duration = max(_BURST, round(_BURST_REQUESTS * SECOND / generator.load.rate) if generator.load.rate else 0)
+
+    def run() -> Served:
+        results.append(_run(generator, clone, duration=duration))
+        return Served(results[-1].requests, seconds=results[-1].seconds)
+
+    run()  # to warm up
+    (readings,) = bursts.take_readings([Subject(clone.tree.family, clone.port, run)], seconds, least=2)
+    bursts.fill_side(validation.clone, readings)
+    wire = [(result.bytes_sent + result.bytes_received) / result.requests for result in results]
+    return bursts.series(readings, with_waits=False) | {"wire_bytes": wire}
+
+
+def _run(generator: LoadGenerator, clone: Clone, **options: Any) -> LoadResult:
+    result = generator.run(clone.port, cpus=split_cpus()[1], **options)
+    if result.errors or not result.requests:
+        raise DslcError(
+            f"the clone answered {result.requests:,} requests, and {result.errors:,} failed{clone.tree.tail()}",
+            "Try it with `dslc run` and `dslc load`.",
+        )
+    return result
+
+
+def _judge(validation: Validation, service: Service, measured: dict[str, list[float]], load_edited: bool) -> None:
+    observed = service.observed or Observed()
+    validation.original.syscalls = observed.syscalls or {}
+    if latency := observed.latency:
+        ranks = [rank for rank, _ in latency.points] if isinstance(latency, Quantiles) else bursts.RANKS
+        validation.original.latency = {rank: latency.quantile(rank) for rank in ranks}
+    recorded = {
+        "syscalls": bursts.count_calls(observed.syscalls, with_waits=False) if observed.syscalls else None,
+        "wire_bytes": observed.wire_bytes,
+        "resident": service.resident,
+        "cpu_time": observed.cpu_time,
+        "user_time": observed.user_time,
+        "wall_time": SECOND / observed.throughput if observed.throughput else None,
+        "p50": validation.original.latency.get(0.5),
+        "p99": validation.original.latency.get(0.99),
+    }
+    for name, original in recorded.items():
+        if name not in measured:
+            validation.add(skip(name, bursts.NATIVE[name], original))
+            continue
+        excuse = None
+        if (validation.edited or load_edited) and name != "resident":
+            excuse = f"an edited {'service' if validation.edited else 'load'} is meant to differ from the original"
+        elif KINDS[name].unit == "ns" and observed.machine != validation.machine:
+            excuse = f"times hold only on the machine that measured them ({observed.machine or 'not recorded'})"
+        # The recorded figure is one earlier measurement, so it is as uncertain as one burst is now.
+        noise = ratio(measured[name], [1.0] * len(measured[name])).spread
+        validation.add(compare(name, original, statistics.median(measured[name]), noise=noise, excuse=excuse))
+    if "syscalls" in measured:
+        validation.notes.append("System calls are counted without the waits, whose number depends on the client.")
+
+
+def measure_load_curve(spec: Spec, service: Service, executable: Path) -> list[LoadPoint]:
+    """Open loops up to what a closed one achieves. Latency is on the wire as root, else as the client sees it."""
+    with (
+        load_generator(spec, observed_load(spec, service)) as generator,
+        running(executable, cpus=split_cpus()[0]) as clone,
+    ):
+
+        def point(rate: float) -> LoadPoint:
+            results: list[LoadResult] = []
+
+            def run() -> Served:
+                duration = max(_POINT, min(2 * SECOND, round(_BURST_REQUESTS * SECOND / rate)))
+                results.append(generator.run(clone.port, cpus=split_cpus()[1], rate=rate, duration=duration))
+                return Served(results[0].requests)
+
+            wire = bursts.read_latency(Subject(clone.tree.family, clone.port, run)).levels
+            if not results:
+                run()
+            p50, p99 = (wire.get(name, results[0].latency_ms[name] * MS) for name in ("p50", "p99"))
+            return LoadPoint(results[0].throughput, p50, p99)
+
+        most = _run(generator, clone, rate=0, duration=_BURST).throughput
+        return [each for fraction in _FRACTIONS if (each := point(fraction * most)).throughput]
