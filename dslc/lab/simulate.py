@@ -21,6 +21,7 @@ from dslc.profilers.workload import Workload
 
 _WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
 _PATIENCE = 60 * SECOND
+_SPARSE = 0.2  # of the full rate
 _MOST_RECORDS = 150 * MiB
 
 
@@ -28,6 +29,7 @@ _MOST_RECORDS = 150 * MiB
 class Simulation:
     loaded: Simulated
     single: Simulated | None  # at one connection
+    sparse: Simulated | None  # at one connection and a low rate, where timers weigh more
     warmed_by: float  # requests; a cache that they did not fill still misses for being cold
     _records: list[ProcessRecords]
     _trace: Trace
@@ -46,28 +48,40 @@ class Simulation:
         return mix
 
 
-def clone_workload(executable: Path, load: str = "") -> Workload:
+def clone_workload(executable: Path, load: str = "", folder: Path | None = None) -> Workload:
     """A built clone in the place of a server."""
-    port = free_port()
-    return Workload((str(executable.absolute()), "--port", "{port}"), port, load)
+    return Workload((str(executable.absolute()), "--port", "{port}"), free_port(), load, folder=folder)
 
 
 def simulate_clone(
-    executable: Path, generator: LoadGenerator, *, warm: float, seconds: float, single_seconds: float = 0.0
+    executable: Path,
+    generator: LoadGenerator,
+    *,
+    warm: float,
+    seconds: float,
+    single_seconds: float = 0.0,
+    sparse_seconds: float = 0.0,
 ) -> Simulation:
     """Under the generator's load as a closed loop, since a simulated server cannot keep a native rate."""
     workload = clone_workload(executable)
 
-    def drive(session: Session, phase: Phase, duration: float, connections: int | None = None) -> int:
+    def drive(session: Session, phase: Phase, duration: float, connections: int | None = None, rate: float = 0) -> int:
+        if not duration:
+            return 0
         session.enter(phase)
-        options = {"rate": 0, "duration": round(duration * SECOND), "connections": connections, "patience": _PATIENCE}
+        options = {
+            "rate": rate,
+            "duration": round(duration * SECOND),
+            "connections": connections,
+            "patience": _PATIENCE,
+        }
         return generator.run(workload.port, cpus=split_cpus()[1], **options).requests
 
     with instrumented(workload) as session:
         warmed_by = drive(session, Phase.WARMING, warm)
         requests = {Phase.LOADED: drive(session, Phase.LOADED, seconds)}
-        if single_seconds:
-            requests[Phase.SINGLE] = drive(session, Phase.SINGLE, single_seconds, 1)
+        requests[Phase.SINGLE] = drive(session, Phase.SINGLE, single_seconds, 1)
+        requests[Phase.IDLE] = drive(session, Phase.IDLE, sparse_seconds, 1, _SPARSE * requests[Phase.LOADED] / seconds)
         session.enter(Phase.OFF)
     return _simulation(session, lambda _, phase: requests.get(phase, 0), warmed_by)
 
@@ -104,4 +118,6 @@ def _simulation(session: Session, count: Callable[[Trace, Phase], float], warmed
         raise DslcError(
             "under Valgrind, the server answered none of the load's requests", "Check that the load fits it."
         )
-    return Simulation(loaded, during(Phase.SINGLE), warmed_by or loaded.requests, session.records, trace)
+    return Simulation(
+        loaded, during(Phase.SINGLE), during(Phase.IDLE), warmed_by or loaded.requests, session.records, trace
+    )

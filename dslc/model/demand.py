@@ -55,8 +55,9 @@ def misses(working_sets: dict[int, float], cache: int) -> float:
 def uses(spec: Spec, service: Service, wakeups: float = 1.0, throughput: float | None = None) -> list[Use]:
     """Every `compute` of the service, under its first load with `wakeups` a request."""
     load = spec.first_load(service)
-    observed = service.observed.throughput if service.observed else None
-    throughput = throughput or (load.rate if load else None) or observed or ASSUMED_THROUGHPUT
+    # A profiled body's working sets were measured with timers as frequent as they were in the simulation.
+    profiled = service.observed.simulated_throughput if service.observed else None
+    throughput = throughput or profiled or (load.rate if load else None) or ASSUMED_THROUGHPUT
     lifetimes = [load.reconnect_after if load else None, *(listener.close_after for listener in service.listeners)]
     turnover = max((1 / requests for requests in lifetimes if requests), default=0.0)
     shares = spec.handler_shares(service)
@@ -72,6 +73,15 @@ def uses(spec: Spec, service: Service, wakeups: float = 1.0, throughput: float |
         for step, runs in expected_runs(steps)
         if isinstance(step, Compute)
     ]
+
+
+def correction_groups(every: list[Use]) -> dict[str, str]:
+    """For each body's name, the part of `tuning` that applies to it."""
+    places: dict[str, set[str]] = {}
+    for use in every:
+        places.setdefault(use.body.name, set()).add(use.place)
+    alone = {frozenset(["wakeup"]): "wakeups", frozenset(["timer"]): "timers"}
+    return {name: alone.get(frozenset(own), "work") for name, own in places.items()}
 
 
 def connections(spec: Spec, service: Service) -> int:

@@ -69,13 +69,19 @@ class Correction:
 @block("work")
 @dataclass(frozen=True, kw_only=True)
 class WorkCorrection(Correction):
-    """Factors on the bodies of handlers, timers, accepts and closes."""
+    """Factors on the bodies of handlers, accepts and closes."""
 
 
 @block("wakeups")
 @dataclass(frozen=True, kw_only=True)
 class WakeupCorrection(Correction):
     """Factors on the bodies that run only `on wakeup`."""
+
+
+@block("timers")
+@dataclass(frozen=True, kw_only=True)
+class TimerCorrection(Correction):
+    """Factors on the bodies that run only under `every`."""
 
 
 @block("tuning")
@@ -90,3 +96,4 @@ class Tuning:
     )
     work: WorkCorrection = child(WorkCorrection, "Factors on most bodies.", WorkCorrection())
     wakeups: WakeupCorrection = child(WakeupCorrection, "Factors on wakeup bodies.", WakeupCorrection())
+    timers: TimerCorrection = child(TimerCorrection, "Factors on timer bodies.", TimerCorrection())

@@ -18,7 +18,7 @@ _RARE_CLUSTER = 2e-4
 _COSTLY = ("div", "float.div", "lock", "rep")  # kept however rare
 _RARE_MISS = 4e-6  # an instruction; a working set with fewer joins its neighbour
 _FILL_OF_RESIDENT = 0.8
-_LARGEST_CODE = 32 * MiB
+_MOST_REPEATS = 16_000  # longer ones are written as more and shorter, or a short run would see too few
 
 
 def true_instructions(figures: Figures) -> float:
@@ -31,7 +31,8 @@ def _repeats(figures: Figures) -> float:
     return max(0.0, min(strings - figures.get(REPEATS_ENDED, 0.0), 0.99 * figures["instructions"]))
 
 
-def describe(name: str, figures: Figures, resident: int, *, threaded: bool) -> Body:
+def describe(name: str, figures: Figures, code_bytes: int, resident: int, *, threaded: bool) -> Body:
+    """`code_bytes` and `resident` are the whole server's, and bound its working sets."""
     count = max(1.0, true_instructions(figures))
     mix, repeats = _mix(figures, count)
     accesses = max(1.0, figures["loads"] + figures["stores"])
@@ -41,7 +42,7 @@ def describe(name: str, figures: Figures, resident: int, *, threaded: bool) -> B
     pattern = {"sequential": figures["sequential"], "scattered": figures["scattered"], "chase": figures["chased"]}
     optional: dict[str, Any] = {}
     if repeats:
-        optional["repeats"] = Constant(three_digits(round(min(repeats, MiB))))
+        optional["repeats"] = Constant(three_digits(round(repeats)))
     if sum(pattern.values()) > _RARE_MISS * count:
         optional["pattern"] = _shares(pattern, 0.01, 2)
     if own > 0.2:
@@ -54,7 +55,7 @@ def describe(name: str, figures: Figures, resident: int, *, threaded: bool) -> B
         instructions=Constant(three_digits(round(count))),
         includes_runtime=True,
         mix=mix,
-        code=_working_sets(code, visits, _LARGEST_CODE, count),
+        code=_working_sets(code, visits, max(4 * KiB, 1 << code_bytes.bit_length()), count),
         instructions_per_line=three_digits(count / visits),
         data=_working_sets(curve(figures, "data"), accesses - own, _footprint(resident), count),
         branches=_branches(figures),
@@ -78,7 +79,7 @@ def _mix(figures: Figures, count: float) -> tuple[dict[str, float], float]:
     # A body has one mean for its repeats, so each kind of `rep` gets its share of the repeats, not of the instructions.
     strings = {name: mix[name] for name in mix if name.startswith("rep")}
     repeats, ended = _repeats(figures), figures.get(REPEATS_ENDED, 0.0)
-    ended = max(ended, repeats / MiB)
+    ended = max(ended, repeats / _MOST_REPEATS)
     mix |= {name: ended * runs / (sum(strings.values()) or 1.0) for name, runs in strings.items()}
     repeats = repeats / ended if ended else 0.0
     mix["move.register"] += 1e-6 * count

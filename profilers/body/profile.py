@@ -21,7 +21,7 @@ from dslc.model.units import three_digits
 from dslc.profilers.body.attribute import Attribution, Roles, attribute
 from dslc.profilers.body.describe import describe, true_instructions
 from dslc.profilers.body.session import Phase, Session, instrumented
-from dslc.profilers.body.shapes import context_shapes
+from dslc.profilers.body.shapes import code_footprint, context_shapes
 from dslc.profilers.body.simulated import Simulated
 from dslc.profilers.body.trace import join
 from dslc.profilers.calls import Call, Turn
@@ -29,7 +29,7 @@ from dslc.profilers.relay import relay_to
 from dslc.profilers.workload import Workload
 from dslc.progress import Progress
 
-_WARM_SECONDS = 25
+_WARM_SECONDS = 20
 _LOADED_SECONDS, _LOADED_BYTES = 25, 150 * MiB
 _SINGLE_SECONDS, _SINGLE_BYTES = 4, 40 * MiB
 _SETTLING_SECONDS = 0.3
@@ -62,7 +62,7 @@ def profile_bodies(
             )
         threaded = any(group.serves and group.kind == "thread" and group.count != 1 for group in service.threads)
         bodies = tuple(
-            describe(name, figures, service.resident or 0, threaded=threaded)
+            describe(name, figures, code_footprint(session.records), service.resident or 0, threaded=threaded)
             for name, figures in sorted(found.figures.items(), key=lambda pair: pair[0] != found.main)
             if true_instructions(figures) >= _LEAST_INSTRUCTIONS
         )
@@ -74,6 +74,7 @@ def profile_bodies(
 
 def _drive(session: Session, skeleton: Spec, roles: Roles) -> None:
     server = session.server
+    server.run_load(until=session.limit(_WARM_SECONDS))  # for the server's own state; this one is quick
     session.enter(Phase.WARMING)
     server.run_load(until=session.limit(_WARM_SECONDS))
     session.enter(Phase.LOADED)

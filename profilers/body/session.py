@@ -62,16 +62,16 @@ def instrumented(workload: Workload) -> Iterator[Session]:
         for path, mode in ((library, 0o755), (folder, 0o777)):
             path.mkdir()
             path.chmod(mode)
-        install_tool(valgrind, library)
+        tool = install_tool(valgrind, library)
         (folder / "control").write_bytes(bytes([Phase.OFF]))
         (folder / "control").chmod(0o644)
         wrapper = [
-            *(str(valgrind.launcher), "--tool=dslc", "--command-line-only=yes", "--trace-children=yes", "--vgdb=no"),
+            *(str(valgrind.launcher), f"--tool={tool}", "--command-line-only=yes", "--trace-children=yes", "--vgdb=no"),
             *("--fair-sched=yes", "--max-threads=4096", f"--log-file={folder}/log.%p"),
             *(f"--dslc-folder={folder}", f"--dslc-port={workload.port}"),
         ]
         try:
-            with _serving(workload, wrapper, library) as server:
+            with _serving(workload, wrapper) as server:
                 session = Session(server, folder)
                 yield session
         except DslcError as error:
@@ -82,17 +82,14 @@ def instrumented(workload: Workload) -> Iterator[Session]:
 
 
 @contextlib.contextmanager
-def _serving(workload: Workload, wrapper: list[str], library: Path) -> Iterator[Server]:
+def _serving(workload: Workload, wrapper: list[str]) -> Iterator[Server]:
     """Valgrind lets no server change its limit on open files, so try the common limit, then ours."""
     limits = dict.fromkeys([_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[0]])
     for limit in limits:
         with contextlib.ExitStack() as running:
-            environment = {"VALGRIND_LIB": str(library)}
             try:
                 server = running.enter_context(
-                    workload.serving(
-                        wrapper, environment=environment, slowdown=_SLOWDOWN, open_files=limit, grace=_GRACE_SECONDS
-                    )
+                    workload.serving(wrapper, slowdown=_SLOWDOWN, open_files=limit, grace=_GRACE_SECONDS)
                 )
             except DslcError as error:
                 if not re.search(r"rlimit|open files|descriptors", error.cause, re.I):

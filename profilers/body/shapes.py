@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 
+from dslc.model.body import LINE
 from dslc.model.demand import RAREST_BRANCH
 from dslc.profilers.body.counters import Figures, Key
 from dslc.profilers.body.decode import Decoded, decode
@@ -42,6 +43,14 @@ def context_shapes(records: list[ProcessRecords]) -> dict[int, Figures]:
         for context in executed
         if executed[context]
     }
+
+
+def code_footprint(records: list[ProcessRecords]) -> int:
+    """The bytes of all lines that ran."""
+    blocks = {code for process in records for code in process.code.values()}
+    return LINE * len(
+        {address // LINE for code in blocks for address in (code.address, code.address + len(code.text) - 1)}
+    )
 
 
 def _block_figures(code: Code, branches: dict[int, list[tuple[Key, float]]]) -> tuple[int, list[tuple[Key, float]]]:

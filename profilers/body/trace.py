@@ -21,16 +21,24 @@ class Trace:
     leads_to: Rows  # for each segment, the index of its call; -1 if that never returned
 
     def total(self, phase: Phase) -> Figures:
-        counters = self.segments["counters"][self.segments["phase"] == phase].sum(axis=0, dtype=np.float64)
+        """From the phase's first request to its last reply, so that timers count for no longer than requests do."""
+        talking = self._talking(phase)
+        inside = self.segments["phase"] == phase
+        if talking:
+            inside &= (self.leads_to >= talking[0]) & (self.leads_to <= talking[-1])
+        counters = self.segments["counters"][inside].sum(axis=0, dtype=np.float64)
         return dict(zip(KEYS, as_figures(counters[None, :])[0].tolist(), strict=True))
 
     def during(self, phase: Phase) -> list[Call]:
         return [self.calls[index] for index in np.flatnonzero(self.phases == phase).tolist()]
 
     def seconds(self, phase: Phase) -> float:
-        """From the phase's first request to its last reply."""
-        talking = [call.returned for call in self.during(phase) if call.data is not None]
-        return max(1, talking[-1] - talking[0]) / SECOND if talking else 1.0
+        """That `total` covers."""
+        talking = self._talking(phase)
+        return max(1, self.calls[talking[-1]].returned - self.calls[talking[0]].returned) / SECOND if talking else 1.0
+
+    def _talking(self, phase: Phase) -> list[int]:
+        return [index for index in np.flatnonzero(self.phases == phase).tolist() if self.calls[index].data is not None]
 
 
 def join(records: list[ProcessRecords]) -> Trace:

@@ -13,8 +13,8 @@ from dslc.host.tools import require_tool, run_tool
 
 _SOURCE = Path(__file__).with_name("tool")
 _PLATFORM = "amd64-linux"
-_PRELOAD = f"vgpreload_core-{_PLATFORM}.so"
 _TOOL = f"dslc-{_PLATFORM}"
+_DEEPEST_LIBRARY = 16  # folders; `..` stops at the root
 _PURPOSE = "profile what a server executes"
 _COMPILE = (
     *("-O2", "-std=gnu11", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fno-builtin", "-fno-stack-protector"),
@@ -29,7 +29,6 @@ class Valgrind:
     launcher: Path
     headers: Path
     archives: Path
-    preload: Path
     load_address: str
 
 
@@ -38,18 +37,14 @@ def find_valgrind() -> Valgrind:
     prefix = program.parent.parent
     headers = prefix / "include/valgrind"
     archive = _first(prefix, f"lib*/valgrind/libcoregrind-{_PLATFORM}.a", f"lib/*/valgrind/libcoregrind-{_PLATFORM}.a")
-    preload = _first(prefix, f"lib*/valgrind/{_PRELOAD}", f"lib/*/valgrind/{_PRELOAD}")
-    if not (archive and preload and (headers / "pub_tool_basics.h").exists()):
+    if not (archive and (headers / "pub_tool_basics.h").exists()):
         raise DslcError(
             f"the Valgrind in {prefix} lacks the headers and libraries that dslc builds its tool from",
-            "Debian's and Ubuntu's `valgrind` package has them; elsewhere, install `valgrind-devel` or `valgrind-tools-devel`.",
+            "Debian's and Ubuntu's `valgrind` package has them; on Fedora, install `valgrind-tools-devel`.",
         )
     settings = _first(prefix, "lib*/pkgconfig/valgrind.pc", "lib/*/pkgconfig/valgrind.pc")
     address = re.search(r"^valt_load_address=(\w+)", settings.read_text(), re.M) if settings else None
-    # Debian's `valgrind` is a script that changes the server's environment.
-    unwrapped = program.with_name("valgrind.bin")
-    launcher = unwrapped if unwrapped.exists() else program
-    return Valgrind(launcher, headers, archive.parent, preload, address[1] if address else "0x58000000")
+    return Valgrind(program, headers, archive.parent, address[1] if address else "0x58000000")
 
 
 def _first(prefix: Path, *patterns: str) -> Path | None:
@@ -72,8 +67,12 @@ def compile_tool(valgrind: Valgrind, folder: Path, *flags: str) -> None:
     run_tool(command, "build the Valgrind tool")
 
 
-def install_tool(valgrind: Valgrind, folder: Path) -> None:
-    """Makes `folder` a VALGRIND_LIB that a worker can use after it has dropped root."""
+def install_tool(valgrind: Valgrind, folder: Path) -> str:
+    """Copies the tool to where a worker can run it after it has dropped root, and returns its name for `--tool`.
+
+    The name is a path from Valgrind's own folder. Setting VALGRIND_LIB would move the server's stack, and
+    with it the conflicts in small caches, so that our figures would differ from cachegrind's.
+    """
     core = valgrind.archives / f"libcoregrind-{_PLATFORM}.a"
     inputs: list[str | Path] = [
         *sorted(_SOURCE.glob("*.[ch]")),
@@ -81,5 +80,5 @@ def install_tool(valgrind: Valgrind, folder: Path) -> None:
         *_COMPILE,
     ]
     built = cached_build("valgrind-tool", inputs, lambda draft: compile_tool(valgrind, draft))
-    for source in (built / _TOOL, valgrind.preload):
-        shutil.copyfile(source, folder / source.name).chmod(0o755)
+    shutil.copyfile(built / _TOOL, folder / _TOOL).chmod(0o755)
+    return "/".join([".."] * _DEEPEST_LIBRARY) + str(folder.absolute() / "dslc")

@@ -17,20 +17,25 @@ from dslc.model.fields import KiB
 
 _BANK_ALIGNMENT = 64 * KiB  # a multiple of the way size of first- and most second-level caches
 _BANKS = 8
+# Every other bank is shifted by this. A cache with longer ways, such as 64KiB in four, then has sets
+# that overflow by chance, as it has under real code.
+_SKEW = 8 * KiB
 
 
 def lay_out(bodies: list[BodyCode], stalls: float, random: Random) -> tuple[BodyCode, ...]:
     """Rings with one copy share an address space. Each repeated ring has its own, from zero."""
     single = sum(ring.lines * LINE for body in bodies for ring in body.rings if ring.copies == 1)
-    bank_bytes = -(-single // _BANK_ALIGNMENT) * _BANK_ALIGNMENT
-    banks = max(1, round(_BANKS * 2 ** min(0.0, stalls)))
+    bank_bytes = -(-(single + _SKEW) // _BANK_ALIGNMENT) * _BANK_ALIGNMENT
+    banks = 2 * max(1, round(_BANKS / 2 * 2 ** min(0.0, stalls)))
     start = 0
     placed = []
     for body in bodies:
         rings = []
         for ring in body.rings:
             if ring.copies == 1:
-                rings.append(_place(ring, start, [bank * bank_bytes for bank in range(banks)], random))
+                rings.append(
+                    _place(ring, start, [bank * bank_bytes + bank % 2 * _SKEW for bank in range(banks)], random)
+                )
                 start += ring.lines * LINE
             else:
                 rings.append(_place(ring, 0, [0], random))

@@ -28,10 +28,10 @@ class Cost:
         return Cost(*(figure * times for figure in astuple(self)))
 
 
-REQUEST = Cost(290, 85, 45, 55, 2, 45, 18)
-WAKEUP = Cost(80, 25, 12, 15, 1, 12, 4)
+REQUEST = Cost(285, 83, 34, 42, 0.3, 30, 12)
+WAKEUP = Cost(63, 21, 5, 12, 0, 9, 2)
 TRIGGER = Cost(40, 12, 8, 6, 1, 4, 2)
-SYSCALL = Cost(60, 18, 10, 9, 1, 6, 2)
+SYSCALL = Cost(47, 11, 6, 3, 0, 4, 3)
 
 DRIVER = Cost(27, 12, 9, 1, 0, 3, 3)  # each `compute`
 DEALING = Cost(5, 3, 1, 1, 0, 0.8, 0.4)  # each ring, each round

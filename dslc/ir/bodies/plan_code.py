@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dslc.ir.bodies import overhead
 from dslc.ir.bodies.overhead import Cost
 from dslc.ir.bodies.targets import Target
-from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve
+from dslc.ir.bodies.working_sets import Stream, deduct, reuse_distance, solve, solve_alone
 from dslc.model.body import LINE
 from dslc.model.demand import NEAR
 from dslc.model.fields import KiB
@@ -17,6 +17,7 @@ from dslc.model.instructions import coarsen
 BATCH_LINES = 16
 WHOLE_ROUND = 1 << 30
 _SMALLEST_RING = 4 * KiB  # anything smaller is too little code to hold a mix
+_LOOP_FILL = 9 / 16  # of its working set: the least that misses in an 8-way cache of half the size
 _LEAST_LINES = 4
 _STRETCH_LINES = 256  # of a large ring, this much is generated and then repeated
 MOST_TRIPS = 250  # the counter holds no more
@@ -63,7 +64,10 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
         ]
         fixed = [_walked_once(target, len(rings)) for target, (rings, _, _) in zip(targets, splits, strict=True)]
         streams = [
-            {size: Stream(tuple(visits * runs for runs in target.runs), size) for size, visits in rings.items()}
+            {
+                size: Stream(tuple(visits * runs for runs in target.runs), size, gap=target.gap)
+                for size, visits in rings.items()
+            }
             for target, (rings, _, _) in zip(targets, splits, strict=True)
         ]
         everything = [*fixed, *(stream for body in streams for stream in body.values())]
@@ -82,7 +86,7 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
 
 def _walked_once(target: Target, rings: int) -> Stream:
     lines = (target.runtime + overhead.DRIVER + overhead.DEALING * rings).code_lines
-    return Stream(tuple(lines * runs for runs in target.runs), lines=lines)
+    return Stream(tuple(lines * runs for runs in target.runs), lines=lines, gap=target.gap)
 
 
 def _split(target: Target, table: dict[int, float], density: float) -> tuple[dict[int, float], dict[int, float], int]:
@@ -117,9 +121,8 @@ def _split(target: Target, table: dict[int, float], density: float) -> tuple[dic
 
 def _at_least_alone(streams: dict[int, Stream], visits: dict[int, float]) -> dict[int, float]:
     """A rare body's rings come out tiny, as others fill the time between its runs. Within a run, none does."""
-    alone = {size: Stream((count,), size) for size, count in visits.items()}
-    solve(list(alone.values()))
-    return {size: max(stream.lines, min(alone[size].lines, visits[size])) for size, stream in streams.items()}
+    alone = solve_alone(visits)
+    return {size: max(stream.lines, min(alone[size], visits[size])) for size, stream in streams.items()}
 
 
 def _plan(
@@ -148,14 +151,10 @@ def _plan(
 
 def _loops(repeats: dict[int, float], room: int, shortest: int) -> tuple[Loop, ...]:
     """Loops within `room` lines that visit so many lines again each lap, by working set."""
-    # Just over half a working set is the least that misses in the cache below.
-    for fill in (AIM, 0.5625):
-        again: dict[int, float] = {}
-        for size, visits in sorted(repeats.items()):
-            length = min(room, max(shortest, math.ceil(fill * size / LINE)))
-            again[length] = again.get(length, 0.0) + visits
-        if sum(again) <= room:
-            break
+    again: dict[int, float] = {}
+    for size, visits in sorted(repeats.items()):
+        length = min(room, max(shortest, math.ceil(_LOOP_FILL * size / LINE)))
+        again[length] = again.get(length, 0.0) + visits
     while sum(again) > room:
         visits = again.pop(max(again))
         again[max(again)] += visits

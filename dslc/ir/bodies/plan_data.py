@@ -9,12 +9,15 @@ from typing import Literal, NamedTuple
 from dslc.ir.bodies import overhead, sequences
 from dslc.ir.bodies.program import HOT_LINES, POSITION_BITS, DataRing
 from dslc.ir.bodies.targets import Target
-from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve
+from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve, solve_alone
 from dslc.model.body import LINE
 from dslc.model.demand import NEAR
 from dslc.model.fields import KiB, MiB
 
 HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
+_NEAR_AIM = (
+    0.6  # scattered misses make a first-level cache's few sets overflow by chance, so what must fit stays smaller
+)
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
 SITE_ACCESSES = 3  # to its cursor
@@ -27,6 +30,7 @@ class _Key(NamedTuple):
     working_set: int  # zero for connections' state and shared lines, whose size follows from their accesses
     scope: Literal["thread", "connection", "process"]
     scattered: bool = False
+    burst_of: int = -1  # the body that alone laps it, within one run
 
 
 _CONNECTION, _SHARED = _Key(0, "connection"), _Key(0, "process")
@@ -57,16 +61,23 @@ class DataPlan:
 def plan_data(targets: list[Target], threads: int, clients: int, resident: int | None) -> DataPlan:
     """`threads` run bodies in one process."""
     tables = [dict(target.data) for target in targets]
+    bursts: list[dict[int, float]] = [{} for _ in targets]
     for again in (False, True):
         accesses = [_by_ring(target, table, threads) for target, table in zip(targets, tables, strict=True)]
         streams = _streams(targets, accesses, threads, clients)
+        for body, (target, burst) in enumerate(zip(targets, bursts, strict=True)):
+            for size, lines in burst.items():
+                key = _Key(size, "process", target.body.pattern.get("sequential", 0.0) < 0.5, body)
+                accesses[body][key] = target.data[size] + lines
+                streams[key] = Stream((accesses[body][key] / target.gap,) * 2, lines=lines, gap=target.gap)
         strings = [_string_stream(target, threads) for target in targets]
         runtime = Stream((overhead.REQUEST.data_lines,) * 2, lines=overhead.REQUEST.data_lines + HOT_LINES)
         everything = [*streams.values(), *strings, runtime]
         solve(everything)
         if not again:
             for target, table, stream in zip(targets, tables, strings, strict=True):
-                deduct(table, reuse_distance(stream, everything), stream.rates[0] / target.runs[0])
+                _leave_to_strings(target, table, stream, everything)
+            bursts = [_take_burst(target, table, everything) for target, table in zip(targets, tables, strict=True)]
     _fit_resident(streams, resident)
     keys = [key for key in sorted(streams) if key.working_set > HOT or not key.working_set]
     rings = tuple(_ring(key, streams[key].lines, _width(key, targets, accesses), threads) for key in keys)
@@ -80,6 +91,36 @@ def plan_data(targets: list[Target], threads: int, clients: int, resident: int |
         for target, table, counts in zip(targets, tables, accesses, strict=True)
     )
     return DataPlan(rings, shares)
+
+
+def _leave_to_strings(target: Target, table: dict[int, float], strings: Stream, everything: list[Stream]) -> None:
+    """`rep` instructions sweep a buffer of their own: once a run at its distance between runs, then at its size."""
+    visits = strings.rates[0] / target.runs[0]
+    first = min(visits, strings.lines)
+    deduct(table, reuse_distance(strings, everything), first)
+    deduct(table, strings.lines, visits - first)
+
+
+def _take_burst(target: Target, table: dict[int, float], everything: list[Stream]) -> dict[int, float]:
+    """Takes out of `table` the working sets that a seldom body reuses within one run, and returns their lines.
+
+    Each gets a ring of its own. Its first lap in a run finds it long evicted, and so stands for larger sets.
+    """
+    if not target.gap:
+        return {}
+    between_runs = sum(stream.footprint(0, target.gap) for stream in everything)
+    burst: dict[int, float] = {}
+    for _ in range(2):
+        lines = solve_alone({size: count + burst.get(size, 0.0) for size, count in table.items()})
+        burst = {
+            size: lines[size]
+            for size in lines
+            if NEAR < size < between_runs * LINE and 16 <= lines[size] <= 1.5 * table[size]
+        }
+    for size in burst:
+        del table[size]
+    deduct(table, between_runs, sum(burst.values()))
+    return burst
 
 
 def _by_ring(target: Target, table: dict[int, float], threads: int) -> dict[_Key, float]:
@@ -120,7 +161,11 @@ def _streams(
         users = [(target, counts[key]) for target, counts in zip(targets, accesses, strict=True) if key in counts]
         rates = tuple(sum(count * target.runs[load] for target, count in users) for load in (0, 1))
         copies = {"thread": threads, "connection": clients, "process": 1}[key.scope]
-        stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1])
+        steady = tuple(sum(count * target.runs[load] for target, count in users if not target.gap) for load in (0, 1))
+        aim = AIM if key.working_set > NEAR else _NEAR_AIM
+        stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1], aim=aim)
+        if key.working_set <= NEAR and all(steady):
+            stream.rates, stream.per_run = steady, steady[1]
         if not key.working_set:
             stream.lines = max(1.0, rates[1] if key == _CONNECTION else min(rates[1], _MOST_SHARED_LINES))
         streams[key] = stream
@@ -136,7 +181,7 @@ def _string_stream(target: Target, threads: int) -> Stream:
     ]
     visits = sum(count * lines for count, lines in strings)
     lines = max((lines for _, lines in strings), default=1.0)
-    return Stream(tuple(visits * runs for runs in target.runs), lines=lines, copies=threads)
+    return Stream(tuple(visits * runs for runs in target.runs), lines=lines, copies=threads, gap=target.gap)
 
 
 def _fit_resident(streams: dict[_Key, Stream], resident: int | None) -> None:

@@ -14,14 +14,21 @@ class Quotas:
     """
 
     def __init__(
-        self, shares: Mapping[Hashable, float], carried: dict[Hashable, float], instructions: float, runs: float
+        self,
+        shares: Mapping[Hashable, float],
+        carried: dict[Hashable, float],
+        instructions: float,
+        runs: float,
+        *,
+        looped: bool,
     ) -> None:
+        self.looped = looped
         self._shares, self._carried = shares, carried
         self._instructions = 0.0
         self.rate: dict[Hashable, float] = {}
         for key, share in shares.items():
-            # Data rings go by number. Their accesses are the misses, which matter more than a region's shape.
-            limit = (2 if isinstance(key, int) else 0.3) * share * instructions + 1
+            # Clusters go by name. The rest are sites and varying branches, whose misses matter more than shape.
+            limit = (0.3 if isinstance(key, str) else 4) * share * instructions + 1
             self.rate[key] = max(0.0, share + max(-limit, min(limit, carried.get(key, 0.0) / runs)) / instructions)
         self.placed: defaultdict[Hashable, float] = defaultdict(float)
 

@@ -20,6 +20,7 @@ from dslc.ir.bodies.plan_data import SITE_ACCESSES, DataShare
 from dslc.ir.bodies.program import TRIP_BITS, Batch, Block, DataRing, Op, string_offset, tally
 from dslc.ir.bodies.quotas import Dither, Quotas
 from dslc.ir.bodies.targets import Target
+from dslc.model.body import LINE
 from dslc.model.instructions import CLUSTERS, FAMILIES, Form
 
 _MEMBERS = {
@@ -65,11 +66,11 @@ class Selector:
             runs[position * len(runs) // len(loops)] += loop
         return tuple(batch for run in runs for batch in run)
 
-    def _quotas(self, lines: int, runs: float) -> Quotas:
-        return Quotas(self._shares, self._carried, lines * self._per_line, runs)
+    def _quotas(self, lines: int, runs: float, *, looped: bool = False) -> Quotas:
+        return Quotas(self._shares, self._carried, lines * self._per_line, runs, looped=looped)
 
     def _loop(self, loop: Loop, laps: float, *, first: bool) -> list[Batch]:
-        quotas = self._quotas(loop.lines, laps * loop.trips)
+        quotas = self._quotas(loop.lines, laps * loop.trips, looped=True)
         tail = [*[sequences.tick()] * self._ticking, sequences.loop_tail(loop.trips)]
         self._conditions.restart()
         batches = self._region(quotas, loop.lines, [sequences.loop_head(loop.trips)], tail, 0)
@@ -203,7 +204,8 @@ class Selector:
     def _varying_branches(self, quotas: Quotas, tick_bits: int) -> list[Op]:
         due: list[Varying] = []
         for varying in self._varying:
-            count = max(0, round(quotas.owed(varying)))
+            # In a loop, one branch too many would add a miss for every trip, and nothing could take that back.
+            count = max(0, math.floor(quotas.owed(varying) + 0.5 * (not quotas.looped)))
             quotas.placed[varying] += count
             due += [varying] * count
         self._random.shuffle(due)
@@ -214,7 +216,7 @@ class Selector:
 
     def _string_ops(self, quotas: Quotas, *, rare_too: bool) -> list[Op]:
         ops = []
-        buffer = string_offset(len(self._data))
+        buffer = string_offset(len(self._data)) + LINE
         repeats = self._target.body.repeats
         for cluster in self._members["rep"]:
             owed = quotas.owed(cluster)

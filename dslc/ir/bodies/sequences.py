@@ -23,6 +23,7 @@ from dslc.ir.bodies.program import (
     Op,
     cursor_offset,
 )
+from dslc.model.body import LINE
 from dslc.model.instructions import CLUSTERS, Form
 
 Direction = Literal["", "taken", "untaken", "either"]
@@ -176,12 +177,13 @@ def string_bytes(cluster: str, repeats: int) -> int:
 
 
 def string(cluster: str, repeats: int, buffer: int, gate: int = 0) -> Op:
-    """A `rep` in the thread's buffer, where the random bits under `gate` are all clear.
+    """A `rep` in the thread's buffer, whenever a count of its passes has no bit of `gate` set.
 
     Values: the repeats, the offsets of its destination and source, and the gate. It overwrites the site.
+    The counts are in the line before the buffer.
     """
     text, size, width = _STRINGS[cluster]
-    source = buffer + -(-repeats * width // 64) * 64
+    source = buffer + -(-repeats * width // LINE) * LINE
     runs = 0.5 ** gate.bit_count()
     work = [
         _plain("move.register", "mov %ecx, %edx", 2),
@@ -192,7 +194,11 @@ def string(cluster: str, repeats: int, buffer: int, gate: int = 0) -> Op:
         _plain("move.register", "mov %edx, %ecx", 2),
     ]
     if gate:
-        test = [*stir(after_chain=False).instructions, _plain("alu.compare", f"test ${gate:#x}, %r14d", 7)]
+        count = _own(buffer - LINE + 4 * list(_STRINGS).index(cluster))
+        test = [
+            Instruction("store.update", Form("incl {m}", 2), count),
+            Instruction("load.alu", Form(f"testl ${gate:#x}, {{m}}", 6), count),
+        ]
         work = [*test, _branch("jnz 1f", 2, "taken"), *(step._replace(runs=runs) for step in work), _HERE]
     return Op("string", tuple(work), (repeats, buffer, source, gate))
 

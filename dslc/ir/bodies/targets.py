@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from dslc.ir.bodies.overhead import Cost, runtime_share
 from dslc.model.body import Body
-from dslc.model.demand import Use, body_demand, connections, uses
+from dslc.model.demand import Use, body_demand, connections, correction_groups, uses
 from dslc.model.distributions import Constant
 from dslc.model.instructions import CLUSTERS, ISA_LEVELS, refine
 from dslc.model.measured import Correction, Tuning
@@ -15,6 +15,7 @@ from dslc.model.service import Service
 from dslc.model.spec import Spec
 
 _LEAST_RUNS = 1e-4  # a request, for a body that the load never reaches: it must still be whole
+_SELDOM = 0.02
 _LEAST_INSTRUCTIONS = 64
 
 
@@ -40,6 +41,11 @@ class Target:
     def instructions(self) -> float:
         return sum(self.mix.values())
 
+    @property
+    def gap(self) -> float:
+        """Requests between two runs, for a body that runs as seldom as a timer does; else zero."""
+        return 1 / self.runs[0] if self.runs[0] < _SELDOM else 0.0
+
     def less(self, cost: Cost) -> Target:
         """What is left once something else has spent `cost`."""
         spent = {"load": -cost.loads, "store": -cost.stores, "branch": -cost.branches}
@@ -58,14 +64,20 @@ def find_targets(spec: Spec, service: Service, level: int | None) -> list[Target
         if members is None:
             groups.append((shape, members := []))
         members.append(index)
-    tuning = service.tuning or Tuning()
+    tuning, parts = service.tuning or Tuning(), correction_groups(alone)
     return [
-        _target([alone[index] for index in members], [batched[index] for index in members], tuning, level)
-        for _, members in groups
+        _target(
+            [alone[index] for index in members],
+            [batched[index] for index in members],
+            getattr(tuning, parts[shape.name]),
+            tuning.stalls,
+            level,
+        )
+        for shape, members in groups
     ]
 
 
-def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | None) -> Target:
+def _target(alone: list[Use], batched: list[Use], correction: Correction, stalls: float, level: int | None) -> Target:
     weights = [max(use.per_request, _LEAST_RUNS) for use in alone]
     work = sum(weight * use.body.instructions.mean() for weight, use in zip(weights, alone, strict=True))
     body = replace(alone[0].body, instructions=Constant(max(work / sum(weights), _LEAST_INSTRUCTIONS)))
@@ -73,7 +85,6 @@ def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | N
         (runtime_share(use) * (weight / sum(weights)) for weight, use in zip(weights, alone, strict=True)), Cost()
     )
     work_batched = sum(max(use.per_request, _LEAST_RUNS) * use.body.instructions.mean() for use in batched)
-    correction = tuning.wakeups if all(use.place == "wakeup" for use in alone) else tuning.work
     demand = body_demand(body)
     count = body.instructions.mean()
     shares, warnings = _within_level(body, level)
@@ -100,7 +111,7 @@ def _target(alone: list[Use], batched: list[Use], tuning: Tuning, level: int | N
         connection_lines=accesses * body.per_connection,
         shared=accesses * body.shared,
         branch_misses=None if tables_decide else demand.branch_misses * correction.mispredicted,
-        stalls=math.log2(tuning.stalls),
+        stalls=math.log2(stalls),
         warnings=warnings,
     ).less(runtime)
 
@@ -143,8 +154,8 @@ def _corrected(working_sets: dict[int, float], factors: dict[int, float]) -> dic
     asked = granted = 0.0
     for size in sizes[:-1]:
         asked += working_sets[size]
-        cache = min(factors, key=lambda cache: abs(math.log2(2 * cache / size)))
-        corrected[size] = max(0.0, asked * factors[cache] - granted)
+        cache = 1 << (size - 1).bit_length() - 1  # the largest that this set misses
+        corrected[size] = max(0.0, asked * factors.get(cache, 1.0) - granted)
         granted += corrected[size]
     corrected[sizes[-1]] = max(0.0, sum(working_sets.values()) - granted)
     return corrected

@@ -10,12 +10,9 @@ import math
 from dataclasses import dataclass
 
 from dslc.model.body import LINE
-from dslc.model.demand import NEAR
 
 # Where between S/2 and S a reuse distance is put: far enough from both for a cache of limited ways.
 AIM = 0.7
-# First-level caches have few sets, which overflow by chance, so the sets that must fit them stay smaller.
-_NEAR_AIM = 0.6
 
 
 @dataclass
@@ -27,13 +24,17 @@ class Stream:
     lines: float = 1.0
     copies: int = 1  # threads or connections that each have one
     per_run: float = 0.0  # visits that one owner of a copy makes in a row
+    gap: float = 0.0  # requests between its bursts, if it is visited in rare ones
+    aim: float = AIM
 
     @property
     def wanted_distance(self) -> float:
-        return (AIM if self.working_set > NEAR else _NEAR_AIM) * self.working_set / LINE
+        return self.aim * self.working_set / LINE
 
     def footprint(self, load: int, requests: float) -> float:
         """The distinct lines that it touches over so many requests."""
+        if requests < self.gap / 2:
+            return 0.0
         copies = min(self.copies, max(1.0, requests))
         return min(self.lines * copies, self.rates[load] * requests)
 
@@ -45,7 +46,7 @@ class Stream:
 def reuse_distance(stream: Stream, streams: list[Stream]) -> float:
     """In lines; the geometric mean over the loads."""
     distances = [
-        sum(other.footprint(load, stream.period(load)) for other in streams)
+        sum(other.footprint(load, max(stream.period(load), stream.gap)) for other in streams)
         for load, rate in enumerate(stream.rates)
         if rate > 0
     ]
@@ -69,6 +70,13 @@ def solve(streams: list[Stream]) -> None:
     for stream in unknown:
         if not any(stream.rates):
             stream.lines = 1.0
+
+
+def solve_alone(visits: dict[int, float]) -> dict[int, float]:
+    """Lines by working set, where nothing else runs."""
+    streams = {size: Stream((count,), size) for size, count in visits.items() if count > 0}
+    solve(list(streams.values()))
+    return {size: stream.lines for size, stream in streams.items()}
 
 
 def deduct(working_sets: dict[int, float], distance: float, visits: float) -> None:

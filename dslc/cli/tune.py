@@ -1,0 +1,67 @@
+"""`dslc tune`: corrects a spec's clone by measuring it."""
+
+from __future__ import annotations
+
+import contextlib
+
+import typer
+
+from dslc.cli import console, workloads
+from dslc.cli.options import JsonOption, SpecArgument, read_spec
+from dslc.errors import DslcError
+from dslc.host.files import require_writable, write_whole
+
+
+def command(
+    context: typer.Context,
+    spec_path: SpecArgument,
+    server: workloads.ServerArgument = None,
+    port: workloads.PortOption = None,
+    load: workloads.LoadOption = None,
+    setup: workloads.SetupOption = None,
+    recipe: workloads.RecipeOption = None,
+    recipes: workloads.RecipesOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a spec's clone and write the corrections into its `tuning` block.
+
+    With the flags of `profile`, user time is tuned against the live original.
+    """
+    from dslc.lab.tune import tune
+    from dslc.model.demand import uses
+    from dslc.model.editing import with_tuning
+    from dslc.model.imports import read_spec_bytes
+    from dslc.syntax.source import decode_text
+
+    spec = read_spec(spec_path)
+    require_writable(spec_path)
+    services = [service for service in spec.services if service.listeners and uses(spec, service)]
+    live = any((server, port, load, setup, recipe, recipes))
+    if not services:
+        raise DslcError(f"{spec_path} has no service that listens and runs a body", "Give a handler a `compute` step.")
+    if live and len(services) > 1:
+        context.fail("one original cannot stand for a spec with several services")
+    progress = console.ConsoleProgress()
+    with contextlib.ExitStack() as stack:
+        original = None
+        if live:
+            original = stack.enter_context(
+                workloads.chosen_workload(
+                    context, server=server, port=port, load=load, setup=setup, recipe=recipe, recipes=recipes
+                )
+            )
+        results = {service.name: tune(spec, service, progress, original) for service in services}
+
+    saved = read_spec_bytes(spec_path)  # again, so that edits made meanwhile are kept
+    text = decode_text(saved)
+    for name, tuned in results.items():
+        text = with_tuning(text, name, tuned.tuning)
+        for figure in tuned.unconverged:
+            progress.warn(f"{name} did not converge in {figure}")
+    write_whole(spec_path, text.replace("\n", "\r\n") if b"\r\n" in saved else text)
+    if as_json:
+        found = {name: {"rounds": tuned.rounds, "unconverged": tuned.unconverged} for name, tuned in results.items()}
+        console.out_json({"version": 1, "services": found})
+    else:
+        for name, tuned in results.items():
+            console.out(f"Tuned {name} in {tuned.rounds} round{'s' * (tuned.rounds > 1)}")
