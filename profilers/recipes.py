@@ -20,6 +20,7 @@ from dslc.syntax.diagnostics import suggest
 from dslc.syntax.source import decode_text
 
 FORMAT_VERSION = 1
+_NO_BREAK_SPACE = "\u00a0"  # commands copied from a web page have these for spaces
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 
 
@@ -73,7 +74,7 @@ def read_recipe(path: Path, name: str) -> Recipe:
 
 def read_recipes(path: Path) -> dict[str, Recipe]:
     try:
-        document = tomli.loads(decode_text(path.read_bytes()))
+        document = tomli.loads(decode_text(path.read_bytes()).replace(_NO_BREAK_SPACE, " "))
     except OSError as error:
         raise DslcError(f"cannot read {path}: {error.strerror}", "Name the file with `--recipes`.") from error
     except tomli.TOMLDecodeError as error:
@@ -82,7 +83,7 @@ def read_recipes(path: Path) -> dict[str, Recipe]:
     if type(version) is int and version > FORMAT_VERSION:
         raise DslcError(f"{path} is of version {version}, and this dslc reads {FORMAT_VERSION}", "Upgrade dslc.")
     if type(version) is not int or version != FORMAT_VERSION:
-        raise DslcError(f"{path} does not give its version", f"Start it with `version = {FORMAT_VERSION}`.")
+        raise DslcError(f"{path} does not give its version as a number", f"Start it with `version = {FORMAT_VERSION}`.")
     _require_known(document, ("version", "recipe"), str(path))
     tables = document.get("recipe")
     if not tables or not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):

@@ -13,9 +13,11 @@ from dslc.profilers.skeleton.evidence import Evidence, within
 from dslc.profilers.skeleton.files import Files
 from dslc.profilers.skeleton.groups import Group
 from dslc.profilers.skeleton.ledger import Activity, Ledger
-from dslc.profilers.skeleton.replay import signature_of
+from dslc.profilers.skeleton.replay import Signature, signature_of
 from dslc.profilers.skeleton.threads import is_bell
 from dslc.profilers.skeleton.walk import THREAD_UPKEEP, Walk
+
+_BELLS_OF_A_HANDOFF = 4  # in a clone: each side rings the other, and waits for it
 
 
 def charge_calls(evidence: Evidence, groups: dict[Group, Threads], files: Files) -> Ledger:
@@ -23,14 +25,13 @@ def charge_calls(evidence: Evidence, groups: dict[Group, Threads], files: Files)
     for exchange in evidence.exchanges:
         ledger.runs[Activity(exchange.handler, "request")] += 1
         ledger.runs[Activity(exchange.handler, "replied")] += 1
-    hands_off = any(group.role == "works" for group in groups)
-    for group, declared in groups.items():
+    for group in groups:
         if group.role == "works":
-            _charge_handoffs(evidence, group, files, ledger)
+            _charge_handoffs(evidence, group, next(iter(groups)), files, ledger)
         elif group.period:
             _charge_timer(evidence, group, files, ledger)
         if group.role in ("serves", "accepts"):
-            walk = Walk(evidence, group, declared, files, ledger, hands_off)
+            walk = Walk(evidence, group, groups, files, ledger)
             for thread in group.members:
                 walk.follow(thread)
             walk.settle()
@@ -54,10 +55,18 @@ def _charge_timer(evidence: Evidence, group: Group, files: Files, ledger: Ledger
                 ledger.use(timer, signature).add(signature.name, call, target, position, 1)
 
 
-def _charge_handoffs(evidence: Evidence, pool: Group, files: Files, ledger: Ledger) -> None:
+def _charge_handoffs(evidence: Evidence, pool: Group, serving: Group, files: Files, ledger: Ledger) -> None:
     """A pool's call is taken to be for the oldest request that is out and unanswered."""
     out = deque(exchange for exchange in evidence.exchanges if exchange in pool.handed_off)
     ledger.runs.update(Activity(exchange.handler, "handoff") for exchange in out)
+    bells = sum(
+        is_bell(evidence.calls[at], evidence.targets.of[at])
+        for thread in (*pool.members, *serving.members)
+        for at in within(thread.calls, evidence.busy)
+    )
+    if (further := bells / len(out) - _BELLS_OF_A_HANDOFF) > 1:  # as when a request goes to the pool several times
+        for exchange in out:
+            ledger.use(Activity(exchange.handler, "handoff"), Signature("futex")).count += further
     positions: Counter[int] = Counter()
     for index in sorted(at for thread in pool.members for at in within(thread.calls, evidence.busy)):
         call, target = evidence.calls[index], evidence.targets.of[index]

@@ -32,7 +32,7 @@ _TELLING_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_DIRECT | os.O
 _PEEK = 2
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Descriptor:
     """An open file description. Its kind is one of those that `Survey` lists."""
 

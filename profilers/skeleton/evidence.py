@@ -16,7 +16,7 @@ from dslc.profilers.skeleton.threads import Thread, parked_thread, threads_of
 from dslc.profilers.tracing.survey import Survey
 
 
-@dataclass
+@dataclass(repr=False)
 class Evidence:
     trace: Trace
     targets: Targets

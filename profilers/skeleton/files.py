@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from dslc.model.fields import KiB, MiB
 from dslc.model.service import File
@@ -83,11 +82,14 @@ def _declaration(name: str, usages: list[_Usage]) -> File:
         largest = max((usage.largest for usage in usages), default=0)
         return File(name=name, size=max(4 * KiB, 1 << largest.bit_length()))
     main = max(usages, key=lambda usage: usage.calls).file
+    total = sum(usage.calls for usage in usages)
     moved = [usage for usage in usages if usage.read or usage.written] or usages
     # Files that are opened for each use are read one at a time; the others make up one data set.
-    one_at_a_time = sum(usage.opens for usage in usages) > 0.1 * sum(usage.calls for usage in usages)
-    sizes = [usage.file.size for usage in moved]
-    size = max(fmean(sizes) if one_at_a_time else sum(sizes), *(usage.largest for usage in usages), 4 * KiB)
+    if sum(usage.opens for usage in usages) > 0.1 * total:
+        size = sum(max(usage.file.size, usage.largest) * usage.calls for usage in usages) / total
+    else:
+        size = sum(max(usage.file.size, usage.largest) for usage in moved)
+    size = max(size, *(usage.largest for usage in usages if usage.calls > 0.01 * total), 4 * KiB)
     appended = name.startswith("log")
     return File(
         name=name,

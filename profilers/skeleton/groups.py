@@ -139,6 +139,8 @@ def _spare_workers(evidence: Evidence, serving: Group, others: list[Thread]) -> 
     if serving.io == "blocking" and not any(thread.accepts for thread in serving.members):
         ways.add("condition")
     first = evidence.survey.first_process
+    if serving.multiplexes and [thread.id for thread in serving.members] == [first]:
+        return []  # a program's main loop is no member of a pool
     return [
         thread
         for thread in others

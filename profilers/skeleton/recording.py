@@ -27,7 +27,7 @@ _STRACE_SLOWDOWN = 10
 _TCP_IP_HEADERS = 52
 
 
-@dataclass
+@dataclass(repr=False)
 class Trace:
     """Times are on the calls' clock."""
 

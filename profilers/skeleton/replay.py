@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -126,8 +125,18 @@ def at_rate(rate: float, steps: tuple[Step, ...]) -> tuple[Step, ...]:
     return (Repeat(times=whole_numbers_averaging(round(rate) if whole else rate), steps=steps),)
 
 
-def _in_order(tally: Tally) -> Iterator[tuple[Signature, Use]]:
-    return iter(sorted(tally.items(), key=lambda row: (row[1].positions / row[1].count, row[0].name)))
+def _in_order(tally: Tally) -> list[tuple[Signature, Use]]:
+    """By mean position, but a file that is opened and closed is not closed first."""
+    rows = sorted(tally.items(), key=lambda row: (row[1].positions / row[1].count, row[0].name))
+    order = [signature for signature, _ in rows]
+    for opening in [signature for signature in order if signature.name == "openat"]:
+        places = [at for at, signature in enumerate(order) if signature.file == opening.file]
+        same = [order[at] for at in places]
+        if Signature("close", opening.file) in same[: same.index(opening)]:
+            same.sort(key=lambda signature: (signature != opening, signature.name == "close"))
+            for at, signature in zip(places, same, strict=True):
+                order[at] = signature
+    return [(signature, tally[signature]) for signature in order]
 
 
 def _step(signature: Signature, use: Use) -> Step:

@@ -22,7 +22,7 @@ from dslc.profilers.skeleton.sockets import LISTENER, declare_group, declare_lis
 from dslc.profilers.skeleton.threads import cluster
 
 _NEGLIGIBLE = 0.001  # of all calls under load
-_FEW_REQUESTS = 20
+_FEW = 20  # calls or requests, which show no rate
 _MOST_RARE_STEPS = 6  # in an activity that seldom runs, such as a timer
 
 
@@ -78,10 +78,10 @@ def _prune(evidence: Evidence, ledger: Ledger) -> list[str]:
     """Takes out the calls that no step can make, and those too rare to be worth a line."""
     impossible: Counter[str] = Counter()
     rare: Counter[str] = Counter()
-    floor = _NEGLIGIBLE * len(evidence.busy)
+    floor = max(_NEGLIGIBLE * len(evidence.busy), _FEW)
     for activity, tally in ledger.tallies.items():
         runs = max(1, ledger.runs[activity])
-        least_runs = _FEW_REQUESTS if activity.kind in ("request", "replied") else 1
+        least_runs = _FEW if activity.kind in ("request", "replied") else 1
         ranked = sorted(tally.items(), key=lambda row: (not row[0].replayable, -row[1].count))
         for rank, (signature, use) in enumerate(ranked):
             habitual = use.count >= runs / 2 and rank < _MOST_RARE_STEPS and runs > least_runs

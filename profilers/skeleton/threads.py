@@ -47,7 +47,7 @@ class CallTree(NamedTuple):
         return 1 + sum(child.size() for child in self.children)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Thread:
     id: int
     process: int

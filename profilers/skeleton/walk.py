@@ -19,6 +19,13 @@ from dslc.profilers.skeleton.threads import Thread, is_bell
 
 # What the C library does to start and end any thread or process, the clone's too.
 THREAD_UPKEEP = FORKS | {"set_robust_list", "rseq", "exit", "exit_group", "wait4", "rt_sigreturn"}
+# What `pthread_create` and a thread's end add to those, by the group and the activity that they show in.
+_PTHREAD_CALLS = {
+    ("accepts", "accept", "rt_sigprocmask"): 2,
+    ("serves", "accept", "rt_sigprocmask"): 1,
+    ("serves", "close", "rt_sigprocmask"): 1,
+    ("serves", "close", "madvise"): 1,
+}
 _SHORT_HEADER = 32  # bytes
 
 
@@ -35,10 +42,12 @@ class Walk:
     """Charges one group's calls: `follow` each of its threads, then `settle`."""
 
     def __init__(
-        self, evidence: Evidence, group: Group, declared: Threads, files: Files, ledger: Ledger, hands_off: bool
+        self, evidence: Evidence, group: Group, groups: dict[Group, Threads], files: Files, ledger: Ledger
     ) -> None:
-        self._evidence, self._group, self._declared = evidence, group, declared
-        self._files, self._ledger, self._hands_off = files, ledger, hands_off
+        self._evidence, self._group, self._declared = evidence, group, groups[group]
+        self._files, self._ledger = files, ledger
+        self._hands_off = any(each.role == "works" for each in groups)
+        self._starts_threads = any((each.count, each.kind) == ("per_connection", "thread") for each in groups.values())
         self._wakeup, self._accept, self._close = (Activity(group.name, kind) for kind in ("wakeup", "accept", "close"))
         self._completed: defaultdict[int, list[Exchange]] = defaultdict(list)
         self._begun: dict[int, Exchange] = {}
@@ -163,6 +172,10 @@ class Walk:
                 self._forgive_everywhere(Signature("epoll_ctl"), self._reads)
             if self._declared.wake and not self._hands_off:
                 ledger.forgive(self._wakeup, Signature("read"), connections)
+        if self._starts_threads:
+            for (role, kind, name), count in _PTHREAD_CALLS.items():
+                if role == self._group.role:
+                    ledger.forgive(Activity(self._group.name, kind), Signature(name), count * connections)
         self._discount_timer()
         self._move_calls_of_each_turn()
 

@@ -25,6 +25,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
     clean = recipe_from(tmp_path, GOOD)
     assert clean.server == ("serve", "--port", "{port}", "a b")
     assert recipe_from(tmp_path, GOOD.replace("\n", "\r\n").encode(encoding)) == clean
+    assert recipe_from(tmp_path, GOOD.replace(" ", "\u00a0").encode(encoding)) == clean
 
 
 @pytest.mark.parametrize(
