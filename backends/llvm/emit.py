@@ -19,6 +19,7 @@ _HEAD = """\
 target triple = "x86_64-unknown-linux-gnu"
 
 declare i64 @llvm.fshl.i64(i64, i64, i64)
+declare { i32, i1 } @llvm.usub.with.overflow.i32(i32, i32)
 """
 # `optsize` keeps LLVM from aligning loops and copying blocks. Calls within an `asm` would overwrite a red zone.
 _ATTRIBUTES = 'attributes #0 = {{ nounwind optsize noredzone "target-cpu"="{}" "target-features"="-vzeroupper" }}'

@@ -87,7 +87,9 @@ class OpWriter:
 
         text = _OPERAND.sub(numbered, instruction.form.text.replace("$", "$$"))
         tied = [("0", self._variables[names["u"]])] if "u" in names else []
-        outputs = [(rule, self._variables[names[operand]].type) for operand in written]
+        # A copy onto itself is slower than a real one, which CPUs rename away.
+        apart = "&" if instruction.cluster == "move.register" else ""
+        outputs = [(apart + rule, self._variables[names[operand]].type) for operand in written]
         results = self._function.asm(self._padded(instruction, text), outputs, [*inputs.values(), *tied])
         self._variables.update(zip((names[operand] for operand in written), results, strict=True))
 
@@ -99,16 +101,17 @@ class OpWriter:
             position = function.calculate("add", function.load("i32", thread, cursor), amount)
             function.store(position, thread, cursor)
             with function.when(function.calculate("icmp sge", position, 0)):
-                # The runtime's function changes no register, which no calling convention of LLVM's says.
-                arguments = [("*m", function.address(thread, ir.REFILL)), ("{rdi}", function.address(thread, cursor))]
-                function.asm("call *$0", inputs=arguments, clobbers=["memory"])
+                # The runtime's function changes no register. Saving its argument's here keeps copies off the hot path.
+                refill = f"push %rdi; lea {cursor}($0), %rdi; call *{ir.REFILL - cursor}(%rdi); pop %rdi"
+                function.asm(refill, inputs=[("r", thread)], clobbers=["memory"])
             step = function.calculate("lshr", function.load("i32", thread, cursor), ir.POSITION_BITS)
             step = function.calculate("and", function.calculate("mul", step, ring.multiplier), ring.steps - 1)
             offset = function.calculate("mul", function.convert("zext", step, "i64"), ring.stride)
         elif ring.steps > 1:
-            position = function.calculate("sub", function.load("i32", thread, cursor), ring.stride)
+            subtraction = f"@llvm.usub.with.overflow.i32({function.load('i32', thread, cursor)}, i32 {ring.stride})"
+            position, borrowed = function.fields(["i32", "i1"], f"call {{}} {subtraction}")
             last = integer((ring.steps - 1) * ring.stride, "i32")
-            position = function.select(function.calculate("icmp slt", position, 0), last, position)
+            position = function.select(borrowed, last, position)
             function.store(position, thread, cursor)
             offset = function.convert("zext", position, "i64")
         base = function.load("ptr", thread, ir.CONNECTION if ring.scope == "connection" else cursor + ir.CURSOR_BASE)

@@ -24,7 +24,12 @@ def section_of(symbol: str) -> str:
 
 def entry_offset(ring: CodeRing) -> int:
     """Of the first function in the section, after the leaf's line."""
-    return LINE + next(ring.blocks).address % LINE
+    return LINE + _offset(next(ring.blocks))
+
+
+def _offset(block: Block) -> int:
+    """Within its first line. LLVM's code is a little longer or shorter, so it aims at the middle of its last line."""
+    return max(0, min(LINE - 4, block.lines * LINE - LINE // 2 - sum(op.size for op in block.ops)))
 
 
 class RingWriter:
@@ -83,7 +88,7 @@ class RingWriter:
         if head := _find(self._ring.batches[(number + 1) % len(self._ring.batches)], "loop_head"):
             writer.count_trips(head.values[0])
         self._go_to(number + 1, function)
-        start = f"prefix [{batch[0].address % LINE} x i8] zeroinitializer" if batch[0].address % LINE else ""
+        start = f"prefix [{_offset(batch[0])} x i8] zeroinitializer" if _offset(batch[0]) else ""
         return function.text(
             f"internal ghccc {convention.RESULT} {self._symbol(number)}",
             f'#0 section "{section_of(self._name)}" align {LINE} {start}',
@@ -126,7 +131,7 @@ class RingWriter:
         if following is None:
             return
         place = f".subsection {self._subsections[following.address]}; .p2align 6, {TRAP}"
-        jump = f"jmp 1f; {place}; .fill {following.address % LINE}, 1, {TRAP}; 1:"
+        jump = f"jmp 1f; {place}; .fill {_offset(following)}, 1, {TRAP}; 1:"
         if by_branch:
             with function.when(writer.flag("o")):
                 function.asm(jump)

@@ -1,0 +1,64 @@
+"""On either back end, a clone's bodies keep to the level that `--isa` names."""
+
+import iced_x86 as iced
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from dslc.backends.build import build_service
+from dslc.model.body import Body
+from dslc.model.fields import KiB
+from dslc.model.instructions import CLUSTERS, ISA_LEVELS
+from tests.support.backends import serving_spec
+
+# What each level adds, as the x86-64 psABI lists it.
+FEATURES = (
+    "INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CMOV MULTIBYTENOP SSE SSE2",
+    "SSE3 SSSE3 SSE4_1 SSE4_2 POPCNT CMPXCHG16B",
+    "AVX AVX2 BMI1 BMI2 F16C FMA LZCNT MOVBE",
+)
+LEVELS = {getattr(iced.CpuidFeature, name): level for level, names in enumerate(FEATURES) for name in names.split()}
+# Every cluster, and enough plain arithmetic to pay for the generator's own.
+MIX = dict.fromkeys(CLUSTERS, 0.5 / len(CLUSTERS)) | {"alu": 0.3, "move": 0.2}
+EVERYTHING = Body(name="b", mix=MIX, code={16 * KiB: 1.0})
+
+
+def reachable(executable):
+    """Every instruction that control can reach from the body's entry and its rings' starts; dead bytes lie between."""
+    with executable.open("rb") as file:
+        elf = ELFFile(file)
+        text = elf.get_section_by_name(".text")
+        code, origin = text.data(), text["sh_addr"]
+        symbols = {symbol.name: symbol["st_value"] for symbol in elf.get_section_by_name(".symtab").iter_symbols()}
+
+        def words(address, count):
+            file.seek(next(elf.address_offsets(address)))
+            return [int.from_bytes(file.read(8), "little") for _ in range(count)]
+
+        _, _, rings, count = words(symbols["dslc_bodies"], 4)
+        due = [symbols["dslc_body_0"], *(sum(words(rings + 32 * ring, 2)) for ring in range(count))]
+    seen = {}
+    while due:
+        address = due.pop()
+        if address in seen:
+            continue
+        instruction = seen[address] = iced.Decoder(64, code[address - origin :][:15], ip=address).decode()
+        if instruction.near_branch_target:
+            due.append(instruction.near_branch_target)
+        if instruction.is_ip_rel_memory_operand:  # where an indirect jump or call goes
+            due.append(instruction.ip_rel_memory_address)
+        ends = ("RETURN", "UNCONDITIONAL_BRANCH", "INDIRECT_BRANCH", "INTERRUPT")
+        if instruction.flow_control not in [getattr(iced.FlowControl, name) for name in ends]:
+            due.append(instruction.next_ip)
+    return list(seen.values())
+
+
+@pytest.mark.parametrize("backend", ["direct", "llvm"])
+@pytest.mark.parametrize("level", range(len(FEATURES)))
+def test_bodies_use_their_level_and_no_more(backend, level, tmp_path):
+    spec = serving_spec(EVERYTHING)
+    warnings = build_service(spec, spec.services[0], tmp_path / "clone", isa=ISA_LEVELS[level], backend=backend)
+    instructions = reachable(tmp_path / "clone")
+    assert len(instructions) > 500
+    needed = {LEVELS.get(feature, len(FEATURES)) for each in instructions for feature in each.cpuid_features()}
+    assert max(needed) == level
+    assert any("replaces" in warning for warning in warnings) == (level < 2)
