@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,7 @@ from dslc.model.fields import MS, US, MiB
 from dslc.model.loader import load_spec
 from dslc.model.spec import Load
 from dslc.model.units import format_size, format_time
+from dslc.syntax.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from dslc.lab.sweep import Outcome, Variant
@@ -85,7 +87,8 @@ def _variants(path: Path, combinations: list[dict[str, str]], sets: list[str], s
     """All are read before any runs, so that a bad value costs no time."""
     from dslc.lab.sweep import Variant
 
-    variants, warnings = [], {}
+    variants = []
+    warnings: dict[str, Diagnostic] = {}
     for values in combinations:
         loaded = load_spec(path, [*sets, *(f"{name}={value}" for name, value in values.items())])
         warnings |= {warning.render(): warning for warning in loaded.warnings}
@@ -98,7 +101,7 @@ def _variants(path: Path, combinations: list[dict[str, str]], sets: list[str], s
 
 def _table(outcomes: list[Outcome]) -> str:
     """Medians, each with half the distance from the least to the greatest."""
-    columns = {
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "throughput": ("requests/s", lambda rate: f"{rate:,.0f}"),
         "p50_ms": ("p50", lambda time: format_time(time * MS)),
         "p99_ms": ("p99", lambda time: format_time(time * MS)),

@@ -180,7 +180,8 @@ def plot(outcomes: Sequence[Outcome]) -> str:
             for line in lines.values():
                 spans = [outcome.span(figure) for outcome in line]
                 bars = [[median - low for low, median, _ in spans], [high - median for _, median, high in spans]]
-                drawn.append(axes.errorbar(range(len(ticks)), [span[1] for span in spans], bars, marker="o", capsize=3))
+                medians = [median for _, median, _ in spans]
+                drawn.append(axes.errorbar(range(len(ticks)), medians, bars, marker="o", capsize=3).lines[0])
             axes.set_xticks(range(len(ticks)), [printable(tick)[:20] for tick in ticks])
             axes.set(title=title, xlabel=first, xlim=(-0.4, len(ticks) - 0.6), ylim=(0, 1.1 * axes.dataLim.y1 or 1))
         if others:

@@ -152,7 +152,7 @@ def _load_curve(validation: Validation) -> Chart:
     def paint(panels: list[Axes]) -> None:
         (axes,) = panels
         for rank, marker in (("p99", "^"), ("p50", "o")):
-            line = _STYLES["clone"] | {"marker": marker, "alpha": 0.7}
+            line: dict[str, Any] = _STYLES["clone"] | {"marker": marker, "alpha": 0.7}
             times = [getattr(point, rank) for point in curve]
             axes.plot([point.throughput for point in curve], times, label=f"clone {rank}", **line)
             for name, style in _STYLES.items():

@@ -37,7 +37,7 @@ def observed_load(spec: Spec, service: Service) -> Load:
 
 
 def start_validation(spec: Spec, service: Service, *, live: bool) -> Validation:
-    edited = service.observed is not None and not is_as_profiled(spec, service)
+    edited = bool(service.observed and service.observed.fingerprint) and not is_as_profiled(spec, service)
     return Validation(service.name, "live" if live else "observed", describe_machine(), edited)
 
 
@@ -49,7 +49,7 @@ def validate_observed(
     if validation.edited:
         validation.notes.append(
             "The service was edited after it was profiled, so it is meant to differ from the original. "
-            "Its simulated figures and its memory are judged against what the spec now says."
+            "Its simulated figures and its memory are judged against what the spec now says, shown as the original's."
         )
     elif service.observed is None or service.observed.instructions is None:
         validation.notes.append("The spec records no simulated figures, so they are judged against its definitions.")

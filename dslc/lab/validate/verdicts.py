@@ -159,4 +159,7 @@ class Validation:
             if figure.reason:
                 covered.setdefault((figure.verdict, figure.reason), []).append(KINDS[figure.name].title)
         reasons = [f"{verdict.title()} ({', '.join(titles)}): {why}." for (verdict, why), titles in covered.items()]
+        noisy = [KINDS[each.name].title for each in self.figures if (each.limit or 0) > KINDS[each.name].limit]
+        if noisy:
+            reasons.append(f"Noise widened the limit ({', '.join(noisy)}): a quieter machine gives a stricter check.")
         return [*self.notes, *reasons]

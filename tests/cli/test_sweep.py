@@ -1,0 +1,68 @@
+"""`dslc sweep`."""
+
+import csv
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from dslc.lab.sweep import Outcome, Run, Variant, as_csv, split_values
+from tests.support.commands import in_process
+from tests.support.validations import spec_text
+
+
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.svc").write_text(spec_text())
+    return lambda *flags: in_process(capfd, "sweep", "s.svc", *flags)
+
+
+def test_every_combination_runs_in_every_round(run, tmp_path):
+    varied = ["--vary", "s.resident=8MiB,40MiB", "--vary", "test.rate=100/s,1000/s", "--set", "test.arrivals=even"]
+    result = run(*varied, "--repeat", "2", "--csv", "s.csv", "--plot", "s.svg", "--json")
+    assert result.status == 0
+    order = re.findall(r"Run \d of 8: (.*) \.\.\.", result.err)
+    assert len(set(order[:4])) == 4 and order[4:] == order[3::-1]
+    for variant in json.loads(result.out)["variants"]:
+        size, rate = (int(re.match(r"\d+", value)[0]) for value in variant["values"].values())
+        assert [each["resident_mib"] for each in variant["runs"]] == pytest.approx([size] * 2, abs=2)
+        assert [each["requests"] for each in variant["runs"]] == pytest.approx([rate / 5] * 2, rel=0.5)
+    rows = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))
+    assert len(rows) == 8 and (rows[-1]["s.resident"], rows[-1]["repeat"]) == ("40MiB", "2")
+    assert "test.rate=100/s" in "".join(ElementTree.parse(tmp_path / "s.svg").getroot().itertext())
+
+
+def test_the_table_has_a_row_for_each_variant(run):
+    heading, *rows = run("--vary", "s.loop.count=1,2", "--repeat", "1").out.splitlines()
+    assert heading.split()[:2] == ["s.loop.count", "requests/s"]
+    assert [(row.split()[0], row.split()[-1]) for row in rows] == [("1", "0"), ("2", "0")]
+
+
+def test_values_split_only_outside_brackets_and_quotes():
+    text = r'1, uniform(1, 2),{ 4KiB: 50%, 8KiB: 50% },"a\",(b"'
+    assert split_values(text) == ["1", "uniform(1, 2)", "{ 4KiB: 50%, 8KiB: 50% }", r'"a\",(b"']
+
+
+@pytest.mark.parametrize(("value", "cell"), [("=1+1", "'=1+1"), ("@A", "'@A"), ("-1+A1", "'-1+A1"), ("-1", "-1")])
+def test_formulas_stay_text(value, cell):
+    outcome = Outcome(Variant({"x": value}, None, None), [Run(1, 1, 1, 1, 1, 1, 0)])
+    assert list(csv.reader(as_csv([outcome]).splitlines()))[1][0] == cell
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--vary", "s.loop.count"], 2, "as in cache.loop.count=1,2,4"),
+        (["--vary", "s.loop.count=1,,2"], 2, "as in cache.loop.count=1,2,4"),
+        (["--vary", "s.loop.count=1,1"], 2, "a value twice"),
+        (["--vary", "s.loop.count=1,2", "--set", "s.loop.count=3"], 2, "given twice"),
+        (["--vary", "s.loop.cuont=1,2"], 1, "did you mean `count`"),
+        (["--vary", "s.loop.count=1,0"], 1, "count"),
+        (["--vary", "s.loop.count=1,2", "--csv", "s.svc"], 1, "would replace the spec"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_built(run, flags, status, message):
+    result = run(*flags)
+    assert (result.status, message in result.err, "Building" in result.err) == (status, True, False)

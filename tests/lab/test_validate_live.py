@@ -1,0 +1,89 @@
+"""Validating against a live original, which here is itself a clone, so that the differences are known."""
+
+import shlex
+import socket
+import threading
+from dataclasses import replace
+
+import pytest
+
+from dslc.backends.build import build_load_generator, build_service
+from dslc.errors import DslcError
+from dslc.lab.simulate import clone_workload
+from dslc.lab.validate.live import validate_live
+from dslc.lab.validate.tally import Tally, tallying
+from dslc.model.loader import parse_spec
+from dslc.profilers.tracing.packets import can_capture
+from dslc.progress import Progress
+from tests.support.clones import needs
+from tests.support.validations import SHORT, WIRE_BYTES, spec_text, without_valgrind  # noqa: F401
+
+TEXT = spec_text(wire_bytes=WIRE_BYTES)
+# Without root, requests are told from all traffic on the loopback device, which other programs may add to.
+needs_root = pytest.mark.skipif(not can_capture(), reason="needs root")
+
+
+def validated(folder, client_flags, *sets):
+    spec = parse_spec(TEXT).spec
+    build_service(spec, spec.services[0], folder / "original")
+    build_load_generator(spec, spec.loads[0], folder / "client")
+    original = clone_workload(folder / "original")
+    # The port is written out, as users do.
+    original = replace(original, load=f"{shlex.quote(str(folder / 'client'))} --port={original.port} {client_flags}")
+    spec = parse_spec(TEXT, sets).spec
+    build_service(spec, spec.services[0], folder / "clone")
+    validation = validate_live(spec, spec.services[0], folder / "clone", original, Progress(), effort=SHORT)
+    return validation, {figure.name: figure for figure in validation.figures}
+
+
+@needs_root
+@needs("valgrind")
+def test_known_differences_are_measured(tmp_path):
+    flags = "--requests=1000 --duration=60000000000"
+    validation, figures = validated(tmp_path, flags, "work.instructions=30000", "s.get.reply=172B")
+    assert validation.edited and not validation.passed
+    assert figures["instructions"].original == pytest.approx(20000, rel=0.05)
+    assert figures["instructions"].error == pytest.approx(0.5, abs=0.04)
+    assert figures["wire_bytes"].error == pytest.approx(0.5, abs=0.005)
+    assert (figures["instructions"].verdict, figures["wire_bytes"].verdict) == ("fail", "fail")
+    assert figures["l1i_misses"].verdict == "pass"
+    for side in (validation.original, validation.clone):
+        assert sum(side.syscalls.get(name, 0) for name in ("write", "sendto")) == pytest.approx(1, abs=0.02)
+
+
+@needs_root
+@pytest.mark.usefixtures("without_valgrind")
+def test_a_load_bounded_by_time_is_counted_for_each_request(tmp_path):
+    validation, figures = validated(tmp_path, "--duration=100000000", "work.instructions=1000000")
+    assert figures["wire_bytes"].verdict == "pass"
+    assert figures["instructions"].verdict == "skipped"
+    for side in (validation.original, validation.clone):  # though the clone serves far fewer
+        assert sum(side.syscalls.get(name, 0) for name in ("write", "sendto")) == pytest.approx(1, abs=0.05)
+
+
+def test_a_spec_without_wire_bytes_is_refused(tmp_path):
+    spec = parse_spec(spec_text()).spec
+    with pytest.raises(DslcError, match="wire_bytes"):
+        validate_live(spec, spec.services[0], tmp_path, clone_workload(tmp_path), Progress(), effort=SHORT)
+
+
+def test_the_tally_passes_on_everything_and_the_end():
+    def answer():
+        with server.accept()[0] as peer, peer.makefile("rb") as requests:
+            peer.sendall(requests.read() * 3)
+
+    with socket.create_server(("127.0.0.1", 0)) as server, tallying(server.getsockname()[1]) as tally:
+        threading.Thread(target=answer, daemon=True).start()
+        with socket.create_connection(("127.0.0.1", tally.port), 30) as client, client.makefile("rb") as replies:
+            client.sendall(b"x" * 10**6)
+            client.shutdown(socket.SHUT_WR)
+            assert replies.read() == b"x" * 3 * 10**6
+    assert (tally.sent, tally.moved) == (10**6, 4 * 10**6)
+
+
+def test_tallies_are_compared_where_the_client_had_sent_equally_much():
+    tally = Tally(0)
+    for reply in (100, 100, 5000):
+        tally.add(10, by_client=True)
+        tally.add(reply, by_client=False)
+    assert (tally.moved_for(20), tally.moved_for(30)) == (220, 5230)
