@@ -1,0 +1,28 @@
+"""The standard bodies and mixes, as a spec uses them."""
+
+import pytest
+
+from dslc.model.instructions import coarsen
+from dslc.model.loader import parse_spec
+from tests.support.commands import ROOT, in_process
+
+BODIES = parse_spec('svc 1\nimport "std/bodies.svc"\n').spec.bodies
+
+
+@pytest.mark.parametrize("body", BODIES, ids=lambda body: body.name)
+def test_each_body_has_its_coarse_mix_as_a_param(body):
+    mine = parse_spec(f'svc 1\nimport "std/mixes.svc"\nbody mine {{ mix = {body.name}_mix }}\n').spec.body("mine")
+    for family, share in coarsen(body.mix).items():
+        assert mine.mix.get(family, 0) == pytest.approx(share, abs=0.003)
+
+
+def test_bodies_hold_no_runtime_and_name_their_command():
+    text = (ROOT / "stdlib/bodies.svc").read_text()
+    assert "btree_search" in [body.name for body in BODIES]
+    for body in BODIES:
+        assert not body.includes_runtime
+        assert f" {body.name} P\nbody {body.name} {{" in text
+
+
+def test_the_files_are_formatted(capfd):
+    assert in_process(capfd, "fmt", "--check", ROOT / "stdlib/bodies.svc", ROOT / "stdlib/mixes.svc").status == 0
