@@ -31,6 +31,7 @@ class Times:
     wall: int
     cpu: int
     client_cpu: int
+    client_user: int
     resident: int  # the summed Pss afterwards, in bytes
 
 
@@ -41,9 +42,10 @@ def measure_times(family: Family, client: Client) -> Times:
     wall, pids = time.monotonic_ns() - began, family()
     cpu = processes.cpu_time(pids) - cpu
     client_cpu = round((sum(os.times()[2:4]) - sum(ours[2:4])) * 1e9)
+    client_user = round((os.times().children_user - ours.children_user) * 1e9)
     if isinstance(ending, Ending):
-        wall, client_cpu = ending.wall_time, ending.cpu_time
-    return Times(wall, cpu, client_cpu, processes.resident_memory(pids))
+        wall, client_cpu, client_user = ending.wall_time, ending.cpu_time, ending.user_time
+    return Times(wall, cpu, client_cpu, client_user, processes.resident_memory(pids))
 
 
 def measure_user_time(family: Family, client: Client) -> int:

@@ -2,7 +2,7 @@
 
 As a child subreaper it inherits whatever daemonises. It stops all its descendants once the socket to
 dslc closes, which also happens when dslc is killed. It runs as a script, so it imports nothing of dslc.
-It reports, a line each: `started PID` or `failed ERRNO`, then `ended STATUS WALL_NS CPU_NS`.
+It reports, a line each: `started PID` or `failed ERRNO`, then `ended STATUS WALL CPU USER`, with times in nanoseconds.
 """
 
 import os
@@ -82,7 +82,7 @@ def _keep(channel: int, grace: float, cpus: list[int], open_files: int, argv: li
             pid, status, usage = os.wait4(-1, 0)
             if pid == child:
                 wall, cpu = time.monotonic_ns() - began, round((usage.ru_utime + usage.ru_stime) * 1e9)
-                report(f"ended {os.waitstatus_to_exitcode(status)} {wall} {cpu}")
+                report(f"ended {os.waitstatus_to_exitcode(status)} {wall} {cpu} {round(usage.ru_utime * 1e9)}")
 
 
 if __name__ == "__main__":

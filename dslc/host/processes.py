@@ -32,6 +32,7 @@ class Ending:
     status: int  # negative for a signal
     wall_time: int
     cpu_time: int  # with the children that it waited for
+    user_time: int
 
     def __str__(self) -> str:
         if self.status >= 0:
@@ -65,7 +66,7 @@ class Tree:
     def wait(self, timeout: float | None = None) -> Ending | None:
         """How the program itself ended, or None if it still runs after `timeout` seconds."""
         if self._ending is None and (report := self._report(timeout)) is not None:
-            self._ending = Ending(*map(int, report[1:])) if report else Ending(-signal.SIGKILL, 0, 0)
+            self._ending = Ending(*map(int, report[1:])) if report else Ending(-signal.SIGKILL, 0, 0, 0)
         return self._ending
 
     def output(self, limit: int = 2**24) -> str:

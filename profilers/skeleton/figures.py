@@ -15,6 +15,7 @@ from dslc.profilers import native
 from dslc.profilers.skeleton.evidence import Evidence
 from dslc.profilers.skeleton.recording import can_use_perf, time_limit, traffic_meter
 from dslc.profilers.skeleton.summaries import quantiles_of
+from dslc.profilers.tracing.packets import can_capture
 from dslc.profilers.workload import Server
 
 _Figure = TypeVar("_Figure")
@@ -22,6 +23,7 @@ _RUN_SECONDS = 5.0
 _REPEAT_FOR = 3 * SECOND
 _MOST_REPEATS = 5
 _SAME_TRAFFIC = 0.03
+_PROLONGED = 1.25
 _RARE_CALL = 0.001  # for each request
 
 
@@ -29,13 +31,16 @@ _RARE_CALL = 0.001  # for each request
 class Run(Generic[_Figure]):
     figure: _Figure
     traffic: int
-    complete: bool
+    duration: int | None  # None if it was cut short
 
     def requests(self, evidence: Evidence) -> float:
-        """As many as were traced, unless the traffic shows that the load is bounded by time or was cut short."""
+        """As many as were traced, unless the load is bounded by time or was cut short: then its traffic tells."""
         trace, traced = evidence.trace, len(evidence.exchanges) / (1 - evidence.unseen_share)
-        if self.complete and trace.complete and abs(self.traffic - trace.traffic) <= _SAME_TRAFFIC * trace.traffic:
-            return traced
+        if self.duration and trace.duration:
+            # Without root the traffic includes strangers', but strace prolongs only a load that counts requests.
+            prolonged = not can_capture() and trace.duration > _PROLONGED * self.duration
+            if prolonged or abs(self.traffic - trace.traffic) <= _SAME_TRAFFIC * trace.traffic:
+                return traced
         return max(1.0, traced * self.traffic / max(1, trace.traffic))
 
 
@@ -55,6 +60,7 @@ class Figures:
     cpu: float
     user: float
     client_cpu: float
+    client_user: float
 
 
 def measure_runs(server: Server) -> Runs:
@@ -68,7 +74,7 @@ def measure_runs(server: Server) -> Runs:
             return endings[0]
 
         with traffic_meter(port) as meter:
-            return Run(measure(client), meter(), any(endings))
+            return Run(measure(client), meter(), next((each.wall_time for each in endings if each), None))
 
     times = [run(lambda client: native.measure_times(family, client))]
     repeats = max(1, min(_MOST_REPEATS, _REPEAT_FOR // times[0].figure.wall))
@@ -85,6 +91,7 @@ def figures_of(runs: Runs, evidence: Evidence) -> Figures:
         cpu=median(run.figure.cpu / run.requests(evidence) for run in runs.times),
         user=fmean(run.figure / run.requests(evidence) for run in runs.user_times),
         client_cpu=median(run.figure.client_cpu / run.requests(evidence) for run in runs.times),
+        client_user=fmean(run.figure.client_user / run.requests(evidence) for run in runs.times),
     )
 
 

@@ -70,7 +70,7 @@ def _identity(file: OpenFile) -> tuple[str, int]:
 
 def _name(usage: _Usage) -> str:
     file = usage.file
-    tiny = not usage.written and usage.largest < 64 * KiB and not file.size
+    tiny = not usage.written and usage.largest < KiB and not file.size
     if tiny or file.path.startswith(("/proc/", "/sys/")) or not (usage.read or usage.written or file.size > 4 * KiB):
         return SMALL_FILE
     purpose = "log" if file.flags & os.O_APPEND else "journal" if usage.written > 4 * usage.read else "data"

@@ -72,7 +72,8 @@ def find_groups(evidence: Evidence) -> list[Group]:
     accepting = Group("accepts", [thread for thread in threads if thread.role == "accepts"])
     serving.io, accepting.io = _serving_io(evidence, serving), _accepting_io(evidence, accepting)
     serving.count = _serving_count(evidence, serving)
-    others = [thread for thread in threads if thread.role == "helps"]
+    leftovers = evidence.survey.threads_at_start - evidence.survey.threads_at_end  # of an earlier load
+    others = [thread for thread in threads if thread.role == "helps" and thread.id not in leftovers]
     if isinstance(serving.count, int):
         serving.members += _spare_workers(evidence, serving, others)
         serving.count = len(serving.members)
@@ -212,21 +213,19 @@ def _find_timer(evidence: Evidence, group: Group) -> None:
         group.count, group.timer_window = 1, range(len(evidence.calls))
         group.period = _rounded((evidence.trace.ended - evidence.trace.began) / len(group.members))
         return
-    if group.role == "helps" and (wakes := group.wake_count(evidence, evidence.busy)) >= _MANY_WAKES:
-        group.timer_window = evidence.busy
-        group.period = _rounded(evidence.busy_time * len(group.members) / wakes)
-        return
-    if group.io == "polling":
-        return
-    group.timer_window = range(len(evidence.calls)) if group.role == "helps" else evidence.idle
+    if group.role != "helps":
+        group.timer_window, span = evidence.idle, evidence.idle_time
+    elif group.wake_count(evidence, evidence.busy) >= _MANY_WAKES:
+        group.timer_window, span = evidence.busy, evidence.busy_time
+    else:
+        group.timer_window, span = range(len(evidence.calls)), evidence.trace.ended - evidence.trace.began
     waits = list(group.waits(evidence, group.timer_window))
-    if not (wakes := sum(map(len, waits))):
+    if not (wakes := sum(map(len, waits))) or group.io == "polling":
         return
-    span = evidence.trace.ended - (evidence.trace.began if group.role == "helps" else evidence.trace.idle_from)
-    mean = span * len(group.members) / wakes
     interval = typical(later.returned - one.returned for each in waits for one, later in pairwise(each))
-    # The usual interval is the more exact, unless wakes come in bursts or only some members have them.
-    group.period = _rounded(interval if 0.6 * mean < interval < 1.6 * mean else mean)
+    # The usual interval is the more exact, if it explains the count to within a wake for each member.
+    explains = interval and abs(span / interval - wakes / len(waits)) <= 1 + 0.05 * wakes / len(waits)
+    group.period = _rounded(interval if explains else span * len(waits) / wakes)
 
 
 def _rounded(period: float) -> int:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from statistics import fmean
 
 from dslc.model.distributions import Constant, Distribution
-from dslc.model.fields import US
 from dslc.model.service import Handler, Threads
 from dslc.model.steps import Case, Choose, Compute, Handoff, Reply, Step
 from dslc.profilers.skeleton.classes import RequestClass
@@ -21,7 +20,6 @@ from dslc.profilers.skeleton.summaries import shares, summarise
 
 _MOST_CASES = 4
 _RARE_CASE = 0.002
-_LATE_WORK = 100 * US  # for each request; less may be the tracer's own time
 
 
 def declare_handler(
@@ -36,7 +34,7 @@ def declare_handler(
         step = Handoff(threads=pool.name, steps=(Compute(body=pool.body("handoff")), *calls))
         before += at_rate(handed / len(own), (step,))
     if kind.body:
-        mostly_late = ledger.user_time[late] > 2 * ledger.user_time[early] + _LATE_WORK * len(own)
+        mostly_late = ledger.long_stretches[late] > 2 * ledger.long_stretches[early] + len(own) / 2
         if mostly_late and serving.flush != "turn":
             after = (Compute(body=kind.body), *after)
         else:

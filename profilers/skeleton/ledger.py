@@ -20,7 +20,7 @@ class Activity(NamedTuple):
 class Ledger:
     tallies: defaultdict[Activity, Tally] = field(default_factory=lambda: defaultdict(dict))
     runs: Counter[Activity] = field(default_factory=Counter)
-    user_time: Counter[Activity] = field(default_factory=Counter)  # roughly: the gaps before its calls
+    long_stretches: Counter[Activity] = field(default_factory=Counter)  # of work between two calls
 
     def use(self, activity: Activity, signature: Signature) -> Use:
         tally = self.tallies[activity]

@@ -35,11 +35,15 @@ class Trace:
     began: int = 0
     idle_from: int = 0
     ended: int = 0
-    complete: bool = False  # whether the load ran to its own end
+    duration: int | None = None  # of the load, if it ran to its own end
     calls: list[Call] = field(default_factory=list)
     streams: list[packets.Stream] | None = None  # the payloads, if the calls do not hold them
     lost: int = 0
     traffic: int = 0  # in the units of `traffic_meter`
+
+    @property
+    def complete(self) -> bool:
+        return self.duration is not None
 
 
 def can_use_perf() -> bool:
@@ -98,7 +102,8 @@ def _run(server: Server, full: Callable[[], bool]) -> Trace:
     with traffic_meter(port) as traffic, surveying(server.family, port, load_ended) as survey:
         trace = Trace(survey, began=time.monotonic_ns())
         overdue = time_limit(port, _LOAD_SECONDS)
-        trace.complete = server.run_load(until=lambda: full() or overdue()) is not None
+        ending = server.run_load(until=lambda: full() or overdue())
+        trace.duration = ending.wall_time if ending else None
         trace.traffic = traffic()
         load_ended.set()
         time.sleep(_SETTLE_SECONDS)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import accumulate
 
-from dslc.model.fields import SECOND, US
+from dslc.model.fields import SECOND
 from dslc.model.spec import Load
 from dslc.model.units import three_digits
 from dslc.profilers.skeleton.evidence import Evidence
@@ -15,7 +15,6 @@ from dslc.profilers.skeleton.summaries import shares, typical
 
 LOAD = "profiled"
 _SIDE_CONNECTION = 0.01  # one with this share of the usual requests only monitors the server
-_CLIENT_OVERHEAD = 5 * US  # about what `dslc load` itself spends on a request, in the kernel mostly
 
 
 def declare_load(evidence: Evidence, service: str, handlers: list[str], figures: Figures) -> Load:
@@ -33,7 +32,9 @@ def declare_load(evidence: Evidence, service: str, handlers: list[str], figures:
     )
     if _is_paced(evidence, figures, connections):
         return replace(load, rate=three_digits(SECOND / figures.wall))
-    return replace(load, think=three_digits(max(0, round(figures.client_cpu - _CLIENT_OVERHEAD / load.pipeline))))
+    # `dslc load` thinks on top of its own system calls, which cost about what the server's do.
+    think = max(figures.client_user, figures.client_cpu - (figures.cpu - figures.user))
+    return replace(load, think=three_digits(round(think)))
 
 
 def _concurrency(evidence: Evidence) -> int:

@@ -6,6 +6,7 @@ import errno
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from dslc.model.fields import US
 from dslc.model.service import Threads
 from dslc.profilers.calls import Call
 from dslc.profilers.skeleton.conversations import Exchange
@@ -26,6 +27,7 @@ _PTHREAD_CALLS = {
     ("serves", "close", "rt_sigprocmask"): 1,
     ("serves", "close", "madvise"): 1,
 }
+_LONG_STRETCH = 100 * US  # less may be the tracer's own time
 _SHORT_HEADER = 32  # bytes
 
 
@@ -76,8 +78,8 @@ class Walk:
         for index in thread.calls if lives_briefly else within(thread.calls, self._evidence.busy):
             call, target = calls[index], targets[index]
             self._position += 1
-            if previous:
-                self._ledger.user_time[self._causes[0]] += call.entered - previous.returned
+            if previous and call.entered - previous.returned > _LONG_STRETCH:
+                self._ledger.long_stretches[self._causes[0]] += 1
             previous = call
             if group.multiplexes and group.is_wait(thread, call, target):
                 self._end_turn(call)
@@ -136,8 +138,10 @@ class Walk:
             self._take_up([Activity(begun.handler, "request")])
             if self._is_extra_read(call):
                 self._charge(self._causes, call, connection)
+        elif call.result == -errno.EAGAIN and self._group.io == "polling":
+            self._take_up([self._wakeup])
         elif is_peek(call) or call.result == -errno.EAGAIN:
-            if is_peek(call) or not (self._declared.drain or self._group.io == "polling"):
+            if is_peek(call) or not self._declared.drain:
                 self._charge(self._causes, call, connection)
         elif call.result <= 0:
             self._take_up([self._close])

@@ -58,7 +58,7 @@ class Capture:
 
     def count(self) -> int:
         """The segments so far, including those for which the buffer had no room."""
-        seen, dropped = struct.unpack("II", self._tap.getsockopt(_SOL_PACKET, _STATISTICS, 8))
+        seen, dropped = map(int, struct.unpack("II", self._tap.getsockopt(_SOL_PACKET, _STATISTICS, 8)))
         self._seen += seen
         self._dropped += dropped
         return self._seen

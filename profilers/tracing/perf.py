@@ -115,14 +115,21 @@ def recording(pids: Collection[int], events: Sequence[str]) -> Iterator[Recordin
         order, answer = (pipes.enter_context(path.open("r+b", buffering=0)) for path in (orders, answers))
         argv = ["perf", "record", "--no-buildid", "--no-buildid-cache", "--no-bpf-event", "--delay=-1"]
         argv += [f"--control=fifo:{orders},{answers}", "--clockid=monotonic", f"--mmap-pages={_ring_pages()}"]
-        argv += [*events, f"--output={data}", f"--pid={','.join(map(str, pids))}"]
-        with processes.started(argv, cpus=processes.split_cpus()[1], grace=60) as perf:
-            order.write(b"enable\n")
-            while not select.select([answer], [], [], 0.05)[0]:
-                if not perf.alive():
+        argv += [*events, f"--output={data}"]
+        order.write(b"enable\n")
+        result = Recording(data)
+        while True:
+            watched = [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+            target = f"--pid={','.join(map(str, watched))}"
+            with processes.started([*argv, target], cpus=processes.split_cpus()[1], grace=60) as perf:
+                while perf.alive() and not select.select([answer], [], [], 0.05)[0]:
+                    pass
+                if perf.alive():
+                    yield result
+                    break
+                # perf gives up if a process ends as it starts, as the workers of closed connections do.
+                if all(Path(f"/proc/{pid}").exists() for pid in watched):
                     raise DslcError(f"perf could not watch the server{perf.tail()}", "It needs perf 5.10 or later.")
-            result = Recording(data)
-            yield result
         result._content = data.read_bytes()
 
 
