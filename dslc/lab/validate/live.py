@@ -16,12 +16,13 @@ from pathlib import Path
 
 from dslc.errors import DslcError
 from dslc.host.processes import split_cpus
+from dslc.lab.load import load_generator
 from dslc.lab.pairing import ratio
 from dslc.lab.run import running
 from dslc.lab.simulate import clone_workload, simulate_workload
 from dslc.lab.validate import bursts, simulated
 from dslc.lab.validate.bursts import Reading, Served, Subject
-from dslc.lab.validate.observed import start_validation
+from dslc.lab.validate.observed import observed_load, start_validation
 from dslc.lab.validate.tally import tallying
 from dslc.lab.validate.verdicts import Validation, compare, skip
 from dslc.model.service import Service
@@ -46,7 +47,7 @@ class Effort:
 
 
 THOROUGH = Effort(simulates_original=True, simulation=25, burst=5, pairing=45, least_rounds=3)
-BRIEF = Effort(simulates_original=False, simulation=5, burst=1.2, pairing=15, least_rounds=1)
+BRIEF = Effort(simulates_original=False, simulation=4, burst=1.2, pairing=14, least_rounds=1)
 
 
 @dataclass(frozen=True)
@@ -103,17 +104,21 @@ def validate_live(
     if not service.observed.instructions and pid:
         simulated.skip_simulated(validation, "a server that runs already cannot be simulated")
     elif simulated.can_simulate(validation):
-        load = re.sub(rf"\b{original.port}\b", "{port}", original.load)
-        stand_in = clone_workload(executable, load, original.folder)
-        with progress.stage("Simulating the clone"):
-            simulation = simulate_workload(stand_in, clone_bytes, seconds=effort.simulation)
         if effort.simulates_original and not pid:
+            load = re.sub(rf"\b{original.port}\b", "{port}", original.load)
+            with progress.stage("Simulating the clone"):
+                stand_in = clone_workload(executable, load, original.folder)
+                simulation = simulate_workload(stand_in, clone_bytes, seconds=effort.simulation)
             with progress.stage("Simulating the original twice"):
                 first, again = (simulate_workload(original, wire_bytes, seconds=effort.simulation) for _ in range(2))
             simulated.judge_by_original(validation, first, again, simulation)
         else:
-            simulated.judge_by_spec(validation, spec, service, simulation)
-            validation.notes.append("The original's simulated figures are taken from the spec.")
+            # The user's load may have phases, so a part of it need not have the mix that the spec records.
+            with load_generator(spec, observed_load(spec, service)) as generator:
+                simulated.judge_by_spec(validation, spec, service, executable, generator, progress, effort.simulation)
+            validation.notes.append(
+                "Simulated figures are under the spec's load, and the original's are from the spec."
+            )
     return validation
 
 

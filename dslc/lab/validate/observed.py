@@ -12,7 +12,6 @@ from dslc.lab.expect import is_as_profiled
 from dslc.lab.load import LoadGenerator, LoadResult, load_generator
 from dslc.lab.pairing import ratio
 from dslc.lab.run import Clone, running
-from dslc.lab.simulate import simulate_clone
 from dslc.lab.validate import bursts, simulated
 from dslc.lab.validate.bursts import Served, Subject
 from dslc.lab.validate.verdicts import KINDS, LoadPoint, Validation, compare, skip
@@ -55,11 +54,9 @@ def validate_observed(
         validation.notes.append("The spec records no simulated figures, so they are judged against its definitions.")
     with load_generator(spec, observed_load(spec, service)) as generator:
         if simulated.can_simulate(validation):
-            with progress.stage("Simulating the clone"):
-                simulation = simulate_clone(executable, generator, warm=0.3 * seconds, seconds=0.2 * seconds)
-            simulated.judge_by_spec(validation, spec, service, simulation)
+            simulated.judge_by_spec(validation, spec, service, executable, generator, progress, seconds / 4)
         with progress.stage("Timing the clone"), running(executable, cpus=split_cpus()[0]) as clone:
-            measured = _measure(validation, generator, clone, 0.5 * seconds)
+            measured = _measure(validation, generator, clone, seconds / 2)
     _judge(validation, service, measured, load_edited)
     return validation
 

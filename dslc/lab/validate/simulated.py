@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from pathlib import Path
 
 from dslc.errors import DslcError
 from dslc.lab.expect import Expected, as_observed, as_written
-from dslc.lab.simulate import Simulation
+from dslc.lab.load import LoadGenerator
+from dslc.lab.simulate import Simulation, simulate_clone
 from dslc.lab.validate.verdicts import Validation, compare, skip
 from dslc.model.body import LINE
 from dslc.model.demand import uses
@@ -16,6 +18,7 @@ from dslc.model.service import Service
 from dslc.model.spec import Spec
 from dslc.profilers.body.simulated import COUNTS
 from dslc.profilers.body.valgrind import find_valgrind
+from dslc.progress import Progress
 
 CACHES = {
     "l1i_misses": ("code_misses", 32 * KiB),
@@ -41,8 +44,21 @@ def skip_simulated(validation: Validation, reason: str) -> None:
         validation.add(skip(name, reason))
 
 
-def judge_by_spec(validation: Validation, spec: Spec, service: Service, clone: Simulation) -> None:
-    """A spec as profiled is held to `observed`, and any other to its own definitions."""
+def judge_by_spec(
+    validation: Validation,
+    spec: Spec,
+    service: Service,
+    executable: Path,
+    generator: LoadGenerator,
+    progress: Progress,
+    seconds: float,
+) -> None:
+    """A spec as profiled is held to `observed`, and any other to its own definitions.
+
+    The clone warms up for `seconds`, and is counted for as long again.
+    """
+    with progress.stage("Simulating the clone"):
+        clone = simulate_clone(executable, generator, warm=seconds, seconds=seconds)
     observed = None if validation.edited else as_observed(spec, service, clone.loaded)
     validation.original.mix = _written_mix(spec, service, clone)
     _judge(validation, observed or as_written(spec, service, clone.loaded), clone, None, clone.warmed_by)
