@@ -15,7 +15,8 @@ enum { MOST_READS_A_TURN = 64 };
 
 void buffer_reserve(struct buffer *buffer, size_t size) {
     if (size + TEXT_SLACK <= buffer->capacity) return;
-    buffer->capacity = larger(size + TEXT_SLACK, buffer->capacity + buffer->capacity / 2);
+    /* Powers of two, as the allocator keeps spare blocks of every size that it has seen. */
+    buffer->capacity = (size_t)2 << (63 - __builtin_clzll((size + TEXT_SLACK) | KIB / 2));
     buffer->bytes = reallocate(buffer->bytes, buffer->capacity);
 }
 

@@ -115,10 +115,12 @@ INLINE const char *next_word(const char *word) { return skip_spaces(find_word_en
 
 HOT const char *memcached_parse_request(struct message *message, const struct route *routes, const char *at,
                                         const char *end) {
-    const char *newline = find_newline(at), *word_end = find_word_end(at), *key = skip_spaces(word_end);
+    const char *newline = find_newline(at);
     if (unlikely(newline == end)) return end - at > 16 * LONGEST_LINE ? reject(message, malformed, end) : at;
-    size_t length = (size_t)(word_end - at);
-    const struct command *command = command_of(at, length);
+    const struct command *command = commands; /* the first is by far the commonest */
+    size_t length = sizeof "get" - 1;
+    if (load32(at) != load32("get ")) command = command_of(at, length = (size_t)(find_word_end(at) - at));
+    const char *key = skip_spaces(at + length);
     const struct route *route = route_of_word(routes, at, length, 0x20);
     message->command = (uint8_t)(command - commands);
     message->routine = route->routine;
