@@ -26,3 +26,10 @@ def test_bodies_hold_no_runtime_and_name_their_command():
 
 def test_the_files_are_formatted(capfd):
     assert in_process(capfd, "fmt", "--check", ROOT / "stdlib/bodies.svc", ROOT / "stdlib/mixes.svc").status == 0
+
+
+def test_the_manual_lists_every_body_and_its_example_builds(capfd, tmp_path):
+    manual = (ROOT / "docs/stdlib.md").read_text()
+    assert all(f"| `{body.name}` |" in manual for body in BODIES)
+    (tmp_path / "api.svc").write_text(manual.split("```svc\n")[1].split("```")[0])
+    assert in_process(capfd, "build", tmp_path / "api.svc", "-o", tmp_path / "api").status == 0
