@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ import tomli
 
 from dslc.errors import DslcError
 from dslc.host.ports import free_port
-from dslc.profilers.workload import Workload, run_command
+from dslc.profilers.workload import Workload, as_user, run_command
 from dslc.syntax.diagnostics import suggest
 from dslc.syntax.source import decode_text
 
@@ -34,6 +35,7 @@ class Recipe:
     load: str
     setup: str = ""
     prepare: str = ""
+    user: str = ""
     port: int | None = None
     request_bytes: tuple[int, ...] = ()
     files: dict[str, str] = field(default_factory=dict)
@@ -58,10 +60,16 @@ class Recipe:
                 setup=fill(self.setup),
                 name=self.name.replace("-", "_"),
                 folder=self.folder,
+                user=self.user,
                 request_bytes=self.request_bytes,
             )
+            prepare = fill(self.prepare)
+            if switch := as_user(self.user):
+                for path in (Path(scratch), *Path(scratch).rglob("*")):
+                    shutil.chown(path, self.user)
+                prepare = shlex.join([*switch, "sh", "-c", prepare])
             if self.prepare:
-                run_command("prepare", fill(self.prepare), self.folder, workload.time_limit)
+                run_command("prepare", prepare, self.folder, workload.time_limit)
             yield workload
 
 
@@ -118,6 +126,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "load": ("a shell command", _is_text),
     "setup": ("a shell command", _is_text),
     "prepare": ("a shell command", _is_text),
+    "user": ("a user's name", _is_text),
     "port": ("a number from 1 to 65535", lambda v: _is_within(v, 1, 65535)),
     "request_bytes": ("a list of offsets", lambda v: type(v) is list and all(_is_within(at, 0, 65535) for at in v)),
     "files": (

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import pwd
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +31,7 @@ class Workload:
     setup: str = ""
     name: str = "server"  # of the service in the spec
     folder: Path | None = None  # where the commands run; without it, here
+    user: str = ""  # who runs the server if dslc is root
     patience: float = 60.0  # seconds for the server to listen
     time_limit: float = 600.0  # seconds for the set-up, and for one run of the load
     request_bytes: tuple[int, ...] = ()  # offsets of the bytes that tell an unknown protocol's requests apart
@@ -55,7 +58,7 @@ class Workload:
             )
         argv = [self._program(), *(_fill(word, self.port) for word in self.server[1:])]
         with processes.started(
-            [*wrapper, *argv],
+            [*as_user(self.user), *wrapper, *argv],
             cpus=processes.split_cpus()[0],
             environment=environment,
             open_files=open_files,
@@ -138,6 +141,17 @@ class Server:
             raise
         self.require_alive(f"during the {role}")
         return ending
+
+
+def as_user(name: str) -> list[str]:
+    """The words that make a command run as this user; none without a name, or unless dslc is root."""
+    if not name or os.geteuid():
+        return []
+    try:
+        account = pwd.getpwnam(name)
+    except KeyError:
+        raise DslcError(f"there is no user {name!r}", "Name one that exists, such as `nobody`.") from None
+    return ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
 
 
 def run_command(

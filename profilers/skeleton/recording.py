@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dslc.host.ports import tcp_sockets
@@ -15,7 +15,7 @@ from dslc.host.processes import Tree
 from dslc.profilers.calls import Call
 from dslc.profilers.tracing import packets, perf, strace
 from dslc.profilers.tracing.survey import Survey, surveying
-from dslc.profilers.workload import Server, Workload
+from dslc.profilers.workload import Server, Workload, as_user
 
 _CALL_LIMIT = 500_000
 _PAYLOAD_ROOM = min(2**29, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
@@ -75,6 +75,8 @@ def trace_with_strace(server: Server) -> Trace:
 
 def trace_from_start(workload: Workload) -> Trace:
     """Starts the server under strace, which is allowed even where attaching is not."""
+    # strace itself keeps our rights, or it could not open the pipe to us.
+    workload = replace(workload, server=(*as_user(workload.user), *workload.server), user="")
     with (
         strace.strace_reader(_PAYLOAD_ROOM) as reader,
         workload.serving(reader.command, slowdown=_STRACE_SLOWDOWN) as traced,

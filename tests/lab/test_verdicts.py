@@ -13,6 +13,8 @@ from dslc.model.fields import MiB
         ("instructions", 1000, 959, {}, -0.041, "fail"),
         ("cpu_time", 100, 125, {"noise": 13}, 0.25, "pass"),
         ("cpu_time", 100, 125, {"noise": 12}, 0.25, "fail"),
+        ("cpu_time", 100, 125, {"noise": 50}, 0.25, "unjudged"),
+        ("cpu_time", 100, 300, {"noise": 50}, 2, "fail"),
         ("l1i_misses", 0.01, 0.11, {"floor": 1}, 0.1, "pass"),
         ("resident", 2 * MiB, 3 * MiB, {}, 1 / 16, "pass"),
         ("resident", 20 * MiB, 30 * MiB, {}, 0.5, "fail"),

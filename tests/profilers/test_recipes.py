@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,3 +58,11 @@ def test_the_scratch_folder_is_prepared_and_removed(tmp_path):
         scratch = Path(workload.server[0])
         assert scratch.is_dir()
     assert not scratch.exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
+def test_a_recipe_may_name_its_user(tmp_path):
+    text = GOOD + 'user = "nobody"\nprepare = "id -un >> {dir}/who"\nfiles.who = ""'
+    with replace(recipe_from(tmp_path, text), server=("sh", "-c", "id -un; cat {dir}/who")).workload() as workload:
+        with pytest.raises(DslcError, match=r"\| nobody\n  \| nobody"), workload.serving():
+            pass

@@ -65,6 +65,7 @@ def traced(workload, tracer="best"):
         trace = recording.trace_from_start(workload)
     else:
         with workload.serving() as server:
+            recording.warm_up(server)  # a server may listen before its workers have started
             trace = recording.trace_with_perf(server)
     evidence = gather_evidence(trace, workload.request_bytes)
     return evidence, draft_service(evidence, "server")

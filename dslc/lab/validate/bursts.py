@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from dslc.lab.pairing import alternate
 from dslc.lab.validate.verdicts import Side
 from dslc.profilers import hardware, native
-from dslc.profilers.tracing import packets
+from dslc.profilers.tracing import packets, perf
 
 RANKS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999)
 # The native figures, with why one may be missing.
@@ -39,6 +40,7 @@ class Served:
     requests: float
     ending: object = None  # as `native.measure_times` takes it from a client
     seconds: float | None = None  # where the client times itself
+    moved: int | None = None  # bytes, where it counts them
 
 
 @dataclass
@@ -71,6 +73,8 @@ def series(readings: Sequence[Reading], *, with_waits: bool) -> dict[str, list[f
     found: defaultdict[str, list[float]] = defaultdict(list)
     for reading in readings:
         totals = dict(reading.totals)
+        if reading.served.moved is not None:
+            totals["wire_bytes"] = reading.served.moved
         if reading.syscalls:
             totals["syscalls"] = count_calls(reading.syscalls, with_waits=with_waits)
         for name, total in totals.items():
@@ -78,6 +82,14 @@ def series(readings: Sequence[Reading], *, with_waits: bool) -> dict[str, list[f
         for name, level in reading.levels.items():
             found[name].append(level)
     return dict(found)
+
+
+def resolution(name: str, readings: Sequence[Reading]) -> float:
+    """The least noise that a figure has: without perf, user time comes in whole clock ticks."""
+    if name != "user_time" or perf.perf_can_trace():
+        return 0.0
+    requests = statistics.median(each.served.requests for each in readings if name in each.totals)
+    return 1e9 / os.sysconf("SC_CLK_TCK") / requests
 
 
 def count_calls(calls: Mapping[str, float], *, with_waits: bool) -> float:

@@ -142,7 +142,7 @@ def _pair(validation: Validation, real: _Loaded, copy: _Loaded, wire_bytes: floa
             validation.add(skip(name, "the load is too short for the kernel's clock ticks to show it"))
         else:
             itself = ratio(again[name], first[name])
-            noise = base * max(abs(itself.median - 1), itself.uncertainty)
+            noise = max(base * abs(itself.median - 1), base * itself.uncertainty, bursts.resolution(name, readings[0]))
             validation.add(compare(name, base, base * ratio(clone[name], first[name]).median, noise=noise))
     if "syscalls" in first and not perf.perf_can_trace():
         validation.notes.append("System calls are counted without the waits, whose number strace changes.")

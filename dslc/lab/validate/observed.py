@@ -13,7 +13,7 @@ from dslc.lab.load import LoadGenerator, LoadResult, load_generator
 from dslc.lab.pairing import ratio
 from dslc.lab.run import Clone, running
 from dslc.lab.validate import bursts, simulated
-from dslc.lab.validate.bursts import Served, Subject
+from dslc.lab.validate.bursts import Reading, Served, Subject
 from dslc.lab.validate.verdicts import KINDS, LoadPoint, Validation, compare, skip
 from dslc.model.distributions import Quantiles
 from dslc.model.fields import MS, SECOND
@@ -56,24 +56,22 @@ def validate_observed(
         if simulated.can_simulate(validation):
             simulated.judge_by_spec(validation, spec, service, executable, generator, progress, seconds / 4)
         with progress.stage("Timing the clone"), running(executable, cpus=split_cpus()[0]) as clone:
-            measured = _measure(validation, generator, clone, seconds / 2)
-    _judge(validation, service, measured, load_edited)
+            readings = _measure(validation, generator, clone, seconds / 2)
+    _judge(validation, service, readings, load_edited)
     return validation
 
 
-def _measure(validation: Validation, generator: LoadGenerator, clone: Clone, seconds: float) -> dict[str, list[float]]:
-    results: list[LoadResult] = []
+def _measure(validation: Validation, generator: LoadGenerator, clone: Clone, seconds: float) -> list[Reading]:
     duration = max(_BURST, round(_BURST_REQUESTS * SECOND / generator.load.rate) if generator.load.rate else 0)
 
     def run() -> Served:
-        results.append(_run(generator, clone, duration=duration))
-        return Served(results[-1].requests, seconds=results[-1].seconds)
+        result = _run(generator, clone, duration=duration)
+        return Served(result.requests, seconds=result.seconds, moved=result.bytes_sent + result.bytes_received)
 
     run()  # to warm up
     (readings,) = bursts.take_readings([Subject(clone.tree.family, clone.port, run)], seconds, least=2)
     bursts.fill_side(validation.clone, readings)
-    wire = [(result.bytes_sent + result.bytes_received) / result.requests for result in results]
-    return bursts.series(readings, with_waits=False) | {"wire_bytes": wire}
+    return readings
 
 
 def _run(generator: LoadGenerator, clone: Clone, **options: Any) -> LoadResult:
@@ -86,7 +84,8 @@ def _run(generator: LoadGenerator, clone: Clone, **options: Any) -> LoadResult:
     return result
 
 
-def _judge(validation: Validation, service: Service, measured: dict[str, list[float]], load_edited: bool) -> None:
+def _judge(validation: Validation, service: Service, readings: list[Reading], load_edited: bool) -> None:
+    measured = bursts.series(readings, with_waits=False)
     observed = service.observed or Observed()
     validation.original.syscalls = observed.syscalls or {}
     if latency := observed.latency:
@@ -112,7 +111,7 @@ def _judge(validation: Validation, service: Service, measured: dict[str, list[fl
         elif KINDS[name].unit == "ns" and observed.machine != validation.machine:
             excuse = f"times hold only on the machine that measured them ({observed.machine or 'not recorded'})"
         # The recorded figure is one earlier measurement, so it is as uncertain as one burst is now.
-        noise = ratio(measured[name], [1.0] * len(measured[name])).spread
+        noise = max(ratio(measured[name], [1.0] * len(measured[name])).spread, bursts.resolution(name, readings))
         validation.add(compare(name, original, statistics.median(measured[name]), noise=noise, excuse=excuse))
     if "syscalls" in measured:
         validation.notes.append("System calls are counted without the waits, whose number depends on the client.")

@@ -87,9 +87,11 @@ def compare(
         return Figure(name, kind.unit, "unjudged", clone=clone, reason="the spec has no figure of the original")
     base = max(original, floor, kind.floor) or clone or 1.0
     error, share = (clone - original) / base, None if noise is None else noise / base
+    limit = max(kind.limit, _NOISE_FACTOR * (share or 0.0))
+    if not excuse and limit >= max(1.0, abs(error)):
+        excuse = "the noise is so large that even a clone that did nothing would pass"
     if excuse:
         return Figure(name, kind.unit, "unjudged", original, clone, error, share, reason=excuse)
-    limit = max(kind.limit, _NOISE_FACTOR * (share or 0.0))
     return Figure(name, kind.unit, "pass" if abs(error) <= limit else "fail", original, clone, error, share, limit)
 
 
