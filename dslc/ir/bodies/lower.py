@@ -49,7 +49,8 @@ def lower_bodies(spec: Spec, service: Service, isa: str | None = None) -> BodyPr
         first_state = sum(len(body.rings) for body in bodies)
         bodies.append(BodyCode(target.body.name, f"dslc_body_{index}", rings, plan.round, first_state))
         entries += _entries(target, bodies[-1].symbol, dealing)
-        found = [*target.warnings, *shortfalls(target, rings, data.rings, share)]
+        of_service = asked.instructions * asked.runs[0] / sum(each.instructions * each.runs[0] for each in targets)
+        found = [*target.warnings, *shortfalls(target, rings, data.rings, share, of_service)]
         warnings += [f"body {target.body.name}: {warning}" for warning in found]
 
     program = BodyProgram(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from dslc.ir.bodies import overhead, sequences
 from dslc.ir.bodies.program import HOT_LINES, POSITION_BITS, DataRing
-from dslc.ir.bodies.targets import Target
+from dslc.ir.bodies.targets import Target, operands
 from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve, solve_alone
 from dslc.model.body import LINE
 from dslc.model.demand import NEAR
@@ -21,6 +21,7 @@ _NEAR_AIM = (
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
 SITE_ACCESSES = 3  # to its cursor
+_LEAST_BURST = 16
 _WIDEST = 64
 _MOST_SHARED_LINES = 64
 _RUNTIME_RESIDENT = 4 * MiB
@@ -43,6 +44,7 @@ class DataShare:
     rings: dict[int, float]  # by index of the ring
     hot: dict[int, float]  # the rest: shares by LRU depth among the hot lines
     chased: float  # the share of scattered accesses that wait for the one before
+    dropped: float  # far accesses for which the mix has no instruction
 
     def site_span(self, rings: tuple[DataRing, ...], instructions: float) -> float:
         """The instructions that hold two sites of each large ring with wide steps; a shorter loop cannot keep their rate."""
@@ -77,6 +79,7 @@ def plan_data(targets: list[Target], threads: int, clients: int, resident: int |
         if not again:
             for target, table, stream in zip(targets, tables, strings, strict=True):
                 _leave_to_strings(target, table, stream, everything)
+            dropped = [_drop_unreachable(target, table) for target, table in zip(targets, tables, strict=True)]
             bursts = [_take_burst(target, table, everything) for target, table in zip(targets, tables, strict=True)]
     _fit_resident(streams, resident)
     keys = [key for key in sorted(streams) if key.working_set > HOT or not key.working_set]
@@ -87,8 +90,9 @@ def plan_data(targets: list[Target], threads: int, clients: int, resident: int |
             _within_operands(target, {index: counts[key] for index, key in enumerate(keys) if key in counts}, rings),
             _hot_depths(table, hot_lines),
             _chased(target),
+            lost,
         )
-        for target, table, counts in zip(targets, tables, accesses, strict=True)
+        for target, table, counts, lost in zip(targets, tables, accesses, dropped, strict=True)
     )
     return DataPlan(rings, shares)
 
@@ -101,6 +105,15 @@ def _leave_to_strings(target: Target, table: dict[int, float], strings: Stream, 
     deduct(table, strings.lines, visits - first)
 
 
+def _drop_unreachable(target: Target, table: dict[int, float]) -> float:
+    far = sum(count for size, count in table.items() if size > NEAR)
+    dropped = max(0.0, far - operands(target.mix))
+    for size in table:
+        if dropped and size > NEAR:
+            table[size] *= 1 - dropped / far
+    return dropped
+
+
 def _take_burst(target: Target, table: dict[int, float], everything: list[Stream]) -> dict[int, float]:
     """Takes out of `table` the working sets that a seldom body reuses within one run, and returns their lines.
 
@@ -109,17 +122,17 @@ def _take_burst(target: Target, table: dict[int, float], everything: list[Stream
     if not target.gap:
         return {}
     between_runs = sum(stream.footprint(0, target.gap) for stream in everything)
+    within = [size for size in table if NEAR < size <= between_runs * LINE / 2 and table[size] >= _LEAST_BURST]
     burst: dict[int, float] = {}
     for _ in range(2):
         lines = solve_alone({size: count + burst.get(size, 0.0) for size, count in table.items()})
-        burst = {
-            size: lines[size]
-            for size in lines
-            if NEAR < size < between_runs * LINE and 16 <= lines[size] <= 1.5 * table[size]
-        }
+        burst = {size: min(lines[size], 1.5 * table[size]) for size in within}
+    first_touches = sum(count for size, count in table.items() if size > max(within, default=0))
+    fitting = min(1.0, first_touches / max(1.0, sum(burst.values())))
+    burst = {size: max(_LEAST_BURST, lines * fitting) for size, lines in burst.items()}
     for size in burst:
         del table[size]
-    deduct(table, between_runs, sum(burst.values()))
+    deduct(table, 2 * between_runs, sum(burst.values()))
     return burst
 
 
@@ -207,20 +220,16 @@ def _width(key: _Key, targets: list[Target], accesses: list[dict[_Key, float]]) 
             continue
         far = sum(count for other, count in counts.items() if other.working_set > NEAR)
         arithmetic = sum(count for name, count in target.mix.items() if name.startswith(("alu", "move")))
-        sites = min(max(0.0, _operands(target) - far) / 6, arithmetic / 12) + 0.004 * target.instructions
+        sites = min(max(0.0, operands(target.mix) - far) / 6, arithmetic / 12) + 0.004 * target.instructions
         crowded = far / sites if counts[key] > 0.02 * far else 1.0
         wanted = max(wanted, counts[key] / (_SITE_SHARE * target.instructions), crowded)
     return min(_WIDEST, round(wanted))
 
 
-def _operands(target: Target) -> float:
-    return sum(count for name, count in target.mix.items() if name.startswith(("load", "store", "lock")))
-
-
 def _within_operands(target: Target, counts: dict[int, float], rings: tuple[DataRing, ...]) -> dict[int, float]:
     """Sites and calls make accesses of their own. Where the hot lines' share cannot cover those, small rings give way."""
     cost = {index: 1 + SITE_ACCESSES / rings[index].width for index in counts}
-    excess = sum(count * cost[index] for index, count in counts.items()) - _operands(target)
+    excess = sum(count * cost[index] for index, count in counts.items()) - operands(target.mix)
     counts = dict(counts)
     for index in counts:
         if excess > 0 and 0 < rings[index].working_set <= NEAR:

@@ -95,7 +95,7 @@ class Selector:
     ) -> list[Batch]:
         batches: list[Batch] = []
         filled, executed = 0, 0.0
-        while filled < lines or not batches:
+        while filled < lines or not batches or tail:  # blocks can outgrow their plan, but a loop must get its tail
             parts = max(1, round((lines - filled) / BATCH_LINES))
             span = max(1, (lines - filled) // parts)
             wanted = min(1.15 * span * self._per_line, max(1.0, (filled + span) * self._per_line - executed))

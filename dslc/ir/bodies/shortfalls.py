@@ -12,6 +12,7 @@ from dslc.model.instructions import FAMILIES, coarsen
 _MIX_POINTS = 0.03
 _MISS_SHARE = 0.1
 _RARE_MISS = 2e-4  # an instruction
+_DRIVER_LINES = 8
 _NEGLIGIBLE_INSTRUCTIONS = 30  # a request
 
 
@@ -23,7 +24,11 @@ def executed_mix(rings: tuple[CodeRing, ...]) -> dict[str, float]:
     return mix
 
 
-def shortfalls(target: Target, rings: tuple[CodeRing, ...], data: tuple[DataRing, ...], share: DataShare) -> list[str]:
+def shortfalls(
+    target: Target, rings: tuple[CodeRing, ...], data: tuple[DataRing, ...], share: DataShare, of_service: float
+) -> list[str]:
+    """A profiled body is one part of a whole, so it is judged by its share `of_service`'s instructions."""
+    weight = of_service if target.body.includes_runtime else 1.0
     count = target.instructions
     if count * target.runs[0] < _NEGLIGIBLE_INSTRUCTIONS:
         return []
@@ -32,21 +37,20 @@ def shortfalls(target: Target, rings: tuple[CodeRing, ...], data: tuple[DataRing
     for shares in (asked, reached):  # the generator's arithmetic may come out of either
         shares["alu"] = shares.get("alu", 0.0) + shares.pop("move", 0.0)
     for family in FAMILIES:
-        if abs(asked.get(family, 0.0) - reached.get(family, 0.0)) > _MIX_POINTS:
+        if weight * abs(asked.get(family, 0.0) - reached.get(family, 0.0)) > _MIX_POINTS:
             found.append(
                 f"`mix` asks for {asked.get(family, 0.0):.1%} {family}, and {reached.get(family, 0.0):.1%} is reachable "
                 "beside the instructions that its working sets and branches need"
             )
     fetched = sum(ring.share * count * ring.lines / ring.lap_length for ring in rings if ring.working_set > NEAR)
     placed = site_accesses(rings, data, count)
-    far = [index for index in share.rings if data[index].working_set > NEAR]
+    far = {index: count for index, count in share.rings.items() if data[index].working_set > NEAR}
     for field, wanted, made in (
         ("code", sum(visits for size, visits in target.code.items() if size > NEAR), fetched),
-        ("data", sum(share.rings[index] for index in far), sum(min(share.rings[i], placed.get(i, 0.0)) for i in far)),
+        ("data", share.dropped + sum(far.values()), sum(min(count, placed.get(i, 0.0)) for i, count in far.items())),
     ):
-        if wanted - made > _MISS_SHARE * max(wanted, _RARE_MISS * count) + (target.runtime.code_lines + 8) * (
-            field == "code"
-        ):
+        outside = target.runtime.code_lines + _DRIVER_LINES if field == "code" else 0.0
+        if weight * (wanted - made - outside) > _MISS_SHARE * max(wanted, _RARE_MISS * count):
             found.append(
                 f"`{field}` asks for {wanted:.3g} misses beyond 32KiB in each compute, and {made:.3g} are reachable"
             )

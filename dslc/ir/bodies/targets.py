@@ -54,6 +54,11 @@ class Target:
         return replace(self, mix=_reshape(self.mix, spent, left), branch_misses=missed)
 
 
+def operands(mix: dict[str, float]) -> float:
+    """The accesses that can be aimed at any line. Calls and `rep` instructions make others."""
+    return sum(count for name, count in mix.items() if name.startswith(("load", "store", "lock")))
+
+
 def find_targets(spec: Spec, service: Service, level: int | None) -> list[Target]:
     """Steps that differ only in `instructions` share their code."""
     alone, batched = uses(spec, service), uses(spec, service, wakeups=1 / connections(spec, service))
@@ -99,17 +104,18 @@ def _target(alone: list[Use], batched: list[Use], correction: Correction, stalls
         if body.per_connection < 1
         else demand.loads + demand.stores
     )
+    mix = _reshape({name: share * count for name, share in shares.items()}, added, count * correction.instructions)
     return Target(
         body=body,
         uses=tuple(alone),
         scale=correction.instructions,
         runs=(sum(weights), max(work_batched / count, _LEAST_RUNS)),
         runtime=runtime,
-        mix=_reshape({name: share * count for name, share in shares.items()}, added, count * correction.instructions),
+        mix=mix,
         code=_corrected(demand.code, correction.code),
         data=_corrected(demand.data, correction.data),
-        connection_lines=accesses * body.per_connection,
-        shared=accesses * body.shared,
+        connection_lines=min(accesses * body.per_connection, operands(mix)),
+        shared=min(accesses * body.shared, operands(mix)),
         branch_misses=None if tables_decide else demand.branch_misses * correction.mispredicted,
         stalls=math.log2(stalls),
         warnings=warnings,
@@ -149,13 +155,14 @@ def _corrected(working_sets: dict[int, float], factors: dict[int, float]) -> dic
     """Scales the misses at each size. A larger cache never misses more, and the smallest set takes up the rest."""
     if not factors:
         return dict(working_sets)
-    sizes = sorted(working_sets, reverse=True)
+    between = {2 * cache for cache in factors if not any(cache < size <= 2 * cache for size in working_sets)}
+    sizes = {*working_sets, *(size for size in between if min(working_sets) < size < max(working_sets))}
     corrected = {}
     asked = granted = 0.0
-    for size in sizes[:-1]:
-        asked += working_sets[size]
-        cache = 1 << (size - 1).bit_length() - 1  # the largest that this set misses
+    for size in sorted(sizes, reverse=True)[:-1]:
+        asked += working_sets.get(size, 0.0)
+        cache = max((cache for cache in factors if size / 2 <= cache < size), default=0)
         corrected[size] = max(0.0, asked * factors.get(cache, 1.0) - granted)
         granted += corrected[size]
-    corrected[sizes[-1]] = max(0.0, sum(working_sets.values()) - granted)
+    corrected[min(sizes)] = max(0.0, sum(working_sets.values()) - granted)
     return corrected

@@ -24,6 +24,7 @@ _SMALLEST_CACHE = 16 * KiB  # no CPU has a smaller one
 _TOLERANCE = {"instructions": 0.007, "loads": 0.02, "stores": 0.02, "branches": 0.02, "branch_misses": 0.03}
 _CURVE_TOLERANCE = 0.025
 _OTHER_LOADS = 2  # times the tolerance
+_LARGEST_AT_OTHER_LOADS = 64 * KiB  # what a larger cache holds depends on the time between timers
 _CORRECTIONS = ("timers", "wakeups", "work")
 _RELUCTANCE = 0.03  # the error that moving a factor by one must mend, to be worth it
 _KNOBS = {"branch_misses": "mispredicted", "code_misses": "code", "data_misses": "data"}
@@ -86,7 +87,9 @@ def judge_round(spec: Spec, service: Service, tuning: Tuning, simulation: Simula
     observed = as_observed(spec, service, loaded) if is_as_profiled(spec, service) else None
     runs = [(loaded, observed or as_written(spec, service, loaded))]
     runs += [(run, as_written(spec, service, run, 1)) for run in (simulation.single, simulation.sparse) if run]
-    return Round(tuning, [(run, _gaps(run, expected, simulation.warmed_by)) for run, expected in runs])
+    gaps = [_gaps(run, expected, simulation.warmed_by) for run, expected in runs]
+    gaps[1:] = [[gap for gap in others if gap.size <= _LARGEST_AT_OTHER_LOADS] for others in gaps[1:]]
+    return Round(tuning, [(run, own) for (run, _), own in zip(runs, gaps, strict=True)])
 
 
 def _gaps(run: Simulated, expected: Expected, warmed_by: float) -> list[Gap]:

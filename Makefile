@@ -1,0 +1,57 @@
+# `make demo` and `make test` set up all that they need, as root or through sudo.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+BUILD_PACKAGES := gcc libc6-dev binutils python3 python3-venv valgrind strace perf
+DEMO_PACKAGES := $(BUILD_PACKAGES) redis-server redis-tools
+TEST_PACKAGES := $(DEMO_PACKAGES) nginx-light memcached libmemcached-tools apache2-utils wrk curl git iproute2
+LONG_PACKAGES := $(TEST_PACKAGES) postgresql stress-ng
+
+.PHONY: demo test lint wheel long benchmarks lock
+
+demo:
+	.ci/packages $(DEMO_PACKAGES)
+	$(MAKE) --no-print-directory $(READY)
+	mkdir -p out
+	$(BIN)/dslc clone --recipes examples/dslc.toml --recipe redis -o out/redis.svc
+
+test:
+	.ci/packages $(TEST_PACKAGES)
+	$(MAKE) --no-print-directory $(READY)
+	$(BIN)/pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python .ci/compile_c.py
+
+# Installs the wheel away from the checkout, and builds and runs a spec with it.
+wheel: $(READY)
+	.ci/try-wheel $(abspath $(BIN)/python)
+
+# Large servers, and the fidelity experiments of docs/fidelity.md.
+long:
+	.ci/packages $(LONG_PACKAGES)
+	$(MAKE) --no-print-directory $(READY)
+	$(BIN)/pytest -s tests/long/*.py
+
+# Timed; run them with nothing else running.
+benchmarks:
+	.ci/packages $(TEST_PACKAGES)
+	$(MAKE) --no-print-directory $(READY)
+	$(BIN)/pytest -s tests/benchmarks/test_*.py
+
+$(READY): requirements.lock pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --require-hashes -r requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Needs uv.
+lock:
+	uv pip compile --quiet --universal --python-version 3.10 --generate-hashes --no-header --no-annotate \
+		--extra dev pyproject.toml -o requirements.lock

@@ -1,0 +1,50 @@
+"""Tuning closes gaps that the compiler leaves, and touches nothing but its block."""
+
+import pytest
+
+from dslc.lab.tune.native import crossing
+from dslc.model.demand import service_demand
+from dslc.model.loader import load_spec
+from tests.support.clones import needs
+from tests.support.commands import as_process
+
+# Without `includes_runtime`, the runtime's instructions come on top of these few, until tuning takes them off.
+SPEC = """svc 1
+
+# A comment that must stay.
+service s {
+  listen main { protocol = resp }
+  threads loop { serves = main }
+  handler get { match = "GET",   compute small }
+}
+
+body small { instructions = 2000, data = { 1KiB: 95%, 128KiB: 5% } }   # and this one
+"""
+
+
+@needs("valgrind")
+def test_tune_meets_the_spec_and_keeps_the_text(tmp_path):
+    path = tmp_path / "spec.svc"
+    path.write_text(SPEC)
+    done = as_process("tune", path)
+    assert done.status == 0, done.err
+    assert "instructions:" not in "".join(line for line in done.err.splitlines() if "converge" in line)
+    text = path.read_text()
+    start, end = text.index("\n  tuning {"), text.index("}\n\nbody")
+    assert text[:start] + text[end:] == SPEC
+    spec = load_spec(path).spec
+    assert spec.services[0].tuning.work.instructions == pytest.approx(1 - 330 / 2000, abs=0.04)
+    assert service_demand(spec, spec.services[0]).instructions == 2000
+
+
+@pytest.mark.parametrize(
+    ("points", "position"),
+    [
+        ({-3: 0.5, 0: 1.0, 3: 2.0}, 0),
+        ({-3: 0.25, 0: 0.5, 3: 2.0}, 1.5),
+        ({-3: 0.125, 0: 0.25, 3: 0.5}, 4),
+        ({-3: 3.0, 0: 2.9, 3: 3.1}, -4),
+    ],
+)
+def test_crossing(points, position):
+    assert crossing(points) == pytest.approx(position)
