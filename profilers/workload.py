@@ -36,6 +36,11 @@ class Workload:
     time_limit: float = 600.0  # seconds for the set-up, and for one run of the load
     request_bytes: tuple[int, ...] = ()  # offsets of the bytes that tell an unknown protocol's requests apart
 
+    @property
+    def portable_load(self) -> str:
+        """With `{port}` where the command names the port as a number, so that it can be aimed at a clone."""
+        return self.load if "{port}" in self.load else re.sub(rf"(?<!\d){self.port}(?!\d)", "{port}", self.load)
+
     @contextlib.contextmanager
     def serving(
         self,
@@ -114,10 +119,7 @@ class Server:
 
         `until` is asked ten times a second; once it is true the load is stopped, and None returned.
         """
-        command = self.workload.load
-        if port and "{port}" not in command:
-            command = re.sub(rf"(?<!\d){self.workload.port}(?!\d)", "{port}", command)
-        return self._run("load", command, port or self.workload.port, until)
+        return self._run("load", self.workload.portable_load, port or self.workload.port, until)
 
     def require_alive(self, when: str) -> None:
         if self.tree.alive() if self.tree else self.family():

@@ -11,9 +11,9 @@ import re
 from dslc.backends.llvm.function import Function, Value, integer
 from dslc.ir.bodies import program as ir
 from dslc.ir.bodies.program import DataRing, Instruction, Op
+from dslc.ir.bodies.sequences import STIR_ADDEND, STIR_ROTATION
 
 _MOST_PREFIXES, _LONGEST = 5, 13  # LLVM's choice of registers can add two bytes, and 15 is the limit
-_MIXER, _ROTATION = 0x2C1B3C6D, 29  # odd, so that multiplying by it loses no state
 _OPERAND = re.compile(r"\{([dustm])(:y)?\}")
 _SPELLED_OUT = ("jump", "indirect_jump", "call", "indirect_call", "stub_call")
 
@@ -143,8 +143,8 @@ class OpWriter:
         function, bits = self._function, self._variables["random"]
         if after_chain:
             bits = function.calculate("add", bits, self._variables["chain"])
-        bits = function.calculate("mul", bits, _MIXER)
-        self._variables["random"] = function.let("i64", f"call i64 @llvm.fshl.i64({bits}, {bits}, i64 {_ROTATION})")
+        bits = function.calculate("add", function.calculate("mul", bits, 9), STIR_ADDEND)
+        self._variables["random"] = function.let("i64", f"call i64 @llvm.fshl.i64({bits}, {bits}, i64 {STIR_ROTATION})")
 
     def _divide(self, move: Instruction) -> None:
         dividend = self._variables[dict(move.registers)["s"]]

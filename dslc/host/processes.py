@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ from dslc.host import keeper
 from dslc.host.tools import find_tool
 
 _TAIL_LINES = 12
+_MAPPING = re.compile(r"^[0-9a-f]+-[0-9a-f]+(?: \S+){4} *(.*)$", re.M)
+_EVERYONES = re.compile(r"/(libc|ld-linux)[.-]")  # shared on any machine
 _CONTROL_CHARACTERS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -79,6 +82,11 @@ class Tree:
         lines = [_CONTROL_CHARACTERS.sub("", line).rstrip() for line in self.output(4096).splitlines()]
         shown = [f"\n  | {line[:300]}" for line in lines if line][-_TAIL_LINES:]
         return f". Its last output:{''.join(shown)}" if shown else ""
+
+    def pause(self, paused: bool) -> None:
+        """Stops or continues the program's process group."""
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
     def stop(self) -> None:
         """Sends SIGTERM to all, SIGKILL to those that outlast the grace, and returns when none is left."""
@@ -183,10 +191,23 @@ def _ticks(pid: int, *indices: int) -> int:
 
 
 def resident_memory(pids: Collection[int]) -> int:
-    """The summed Pss, in bytes."""
-    total = 0
+    """The summed Pss, in bytes, as it would be if dslc itself did not share some of their libraries."""
+    ours = {path for path, _ in _mappings("self") if path.startswith("/") and not _EVERYONES.search(path)}
+    total, shared = 0, Counter[str]()
     for pid in pids:
-        with contextlib.suppress(OSError):
-            if found := re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M):
-                total += int(found[1]) * 1024
-    return total
+        own = Counter[str]()
+        for path, sizes in _mappings(pid):
+            if path in ours and not sizes["Anonymous"]:
+                own[path] += sizes["Rss"]
+            else:
+                total += sizes["Pss"]
+        shared |= own
+    return (total + sum(shared.values())) * 1024
+
+
+def _mappings(pid: int | str) -> Iterator[tuple[str, dict[str, int]]]:
+    """Each mapping's file, or nothing, with its sizes in KiB."""
+    with contextlib.suppress(OSError):
+        parts = _MAPPING.split(Path(f"/proc/{pid}/smaps").read_text(errors="replace"))
+        for path, rows in zip(parts[1::2], parts[2::2], strict=True):
+            yield path, {name: int(size) for name, size in re.findall(r"^(Rss|Pss|Anonymous): +(\d+)", rows, re.M)}

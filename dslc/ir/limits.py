@@ -19,7 +19,7 @@ def check_bodies(spec: Spec) -> None:
             for field, table in (("code", use.body.code), ("data", use.body.data)):
                 if len(table) > MOST_WORKING_SETS:
                     raise DslcError(
-                        f"body {use.body.name} has {len(table)} working sets in `{field}`; the limit is {MOST_WORKING_SETS}",
+                        f"body {use.body.name} has {len(table)} sizes in `{field}`; the limit is {MOST_WORKING_SETS}",
                         "Sizes a factor of two apart are as fine as a cache can tell.",
                     )
         if len(shapes) > MOST_BODIES:

@@ -38,7 +38,7 @@ def as_observed(spec: Spec, service: Service, run: Simulated) -> Expected | None
     )
 
     def moved(name: str, size: int) -> float:
-        parts = ("code_misses", "data_misses") if name == "unified_misses" else (name,)
+        parts = ("code_misses", "data_misses") if name == "unified_misses" else (name.removesuffix("_4way"),)
         return sum(now.curves[part].get(size, 0.0) - then.curves[part].get(size, 0.0) for part in parts)
 
     counts = {name: getattr(observed, name) for name in COUNTS if getattr(observed, name) is not None}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dslc.errors import DslcError
 from dslc.host.ports import free_port
@@ -69,7 +70,7 @@ def simulate_clone(
         if not duration:
             return 0
         session.enter(phase)
-        options = {
+        options: dict[str, Any] = {
             "rate": rate,
             "duration": round(duration * SECOND),
             "connections": connections,

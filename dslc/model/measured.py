@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dslc.model.distributions import Distribution
 from dslc.model.fields import (
     NUMBER,
+    SHARE,
     Name,
     Quantity,
     Reference,
@@ -41,6 +42,8 @@ class Observed:
     unified_misses: dict[int, float] | None = setting(
         _MISSES, "Simulated misses in a cache for both, behind split ones of 32KiB, by its size.", None
     )
+    code_misses_4way: dict[int, float] | None = setting(_MISSES, "As `code_misses`, with four ways for eight.", None)
+    data_misses_4way: dict[int, float] | None = setting(_MISSES, "As `data_misses`, with four ways for eight.", None)
     wakeups: float | None = setting(NUMBER, "Returns from wait calls while the above were simulated.", None)
     simulated_throughput: float | None = setting(
         Quantity("rate"), "Requests a second while they were, which sets the timers' part of them.", None
@@ -93,6 +96,14 @@ class Tuning:
         Quantity("number", 0.0625, 16),
         "Below 1 the code stalls a real CPU less, above 1 more, in ways that no simulated figure shows.",
         1.0,
+    )
+    code_conflicts: float = setting(
+        SHARE,
+        "The cache sets in which code is crowded, so that it misses in 64KiB with four ways and not with eight.",
+        0.0,
+    )
+    data_conflicts: float = setting(
+        Quantity("share", 0, 0.1), "The accesses that miss in any first-level cache with four ways.", 0.0
     )
     work: WorkCorrection = child(WorkCorrection, "Factors on most bodies.", WorkCorrection())
     wakeups: WakeupCorrection = child(WakeupCorrection, "Factors on wakeup bodies.", WakeupCorrection())

@@ -159,7 +159,7 @@ def _regress(counts: Rows, sums: Rows) -> Rows:
 def _balance(
     each: Rows, is_wakeup: Rows, main: int, loaded: tuple[Rows, Rows], single: tuple[Rows, Rows] | None
 ) -> Rows:
-    """Scales the wakeups' figures and the others', so that the sums are the measured ones. The load's sum comes first."""
+    """Scales the wakeups' figures and the others', so that the sums are as measured. The load's sum comes first."""
     each = each.copy()
     each[main] += 1e-9  # so that a figure which the regression left out can still be scaled up
     each[is_wakeup] += 1e-9

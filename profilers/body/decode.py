@@ -55,7 +55,8 @@ def _cluster(instruction: iced.Instruction, info: iced.InstructionInfo) -> str:
     if named != "move.nop" and instruction.flow_control in _CONTROL:
         return _CONTROL[instruction.flow_control]
     if instruction.is_string_instruction and (instruction.has_rep_prefix or instruction.has_repne_prefix):
-        return f"rep.{'move' if mnemonic.startswith(('movs', 'cmps')) else 'fill'}{'_words' * mnemonic.endswith(('q', 'd'))}"
+        action = "move" if mnemonic.startswith(("movs", "cmps")) else "fill"
+        return f"rep.{action}_words" if mnemonic.endswith(("q", "d")) else f"rep.{action}"
     accesses = [memory.access for memory in info.used_memory()]
     reads, writes = any(access in _READS for access in accesses), any(access in _WRITES for access in accesses)
     if instruction.has_lock_prefix or (mnemonic == "xchg" and writes):

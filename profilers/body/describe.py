@@ -55,7 +55,7 @@ def describe(name: str, figures: Figures, code_bytes: int, resident: int, *, thr
         instructions=Constant(three_digits(round(count))),
         includes_runtime=True,
         mix=mix,
-        code=_working_sets(code, visits, max(4 * KiB, 1 << code_bytes.bit_length()), count),
+        code=_working_sets(code, visits, max(4 * KiB, 2 << code_bytes.bit_length()), count),
         instructions_per_line=three_digits(count / visits),
         data=_working_sets(curve(figures, "data"), accesses - own, _footprint(resident), count),
         branches=_branches(figures),

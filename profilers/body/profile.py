@@ -58,7 +58,8 @@ def profile_bodies(
         if found is None:
             raise DslcError(
                 "under Valgrind, the server answered none of the load's requests, or was killed before it could report",
-                "The server runs about ten times slower there: give the load longer time-outs, and let SIGTERM stop the server.",
+                "The server runs about ten times slower there: give the load longer time-outs, "
+                "and let SIGTERM stop the server.",
             )
         threaded = any(group.serves and group.kind == "thread" and group.count != 1 for group in service.threads)
         bodies = tuple(

@@ -110,7 +110,8 @@ def _raise_from_logs(folder: Path, *, only_fatal: bool = False) -> None:
         unknown = re.search(r"unhandled instruction bytes: (.*)", log)
         if unknown and (not only_fatal or "default action of signal 4" in log):
             raise DslcError(
-                f"the server ran an instruction that Valgrind cannot decode (bytes {unknown[1].replace('0x', '').strip()})",
+                "the server ran an instruction that Valgrind cannot decode "
+                f"(bytes {unknown[1].replace('0x', '').strip()})",
                 "Valgrind knows x86-64 up to AVX2. Profile a build without AVX-512 or `-march=native`, "
                 "or use `--pid` for all but the bodies.",
             )

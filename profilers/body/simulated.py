@@ -33,6 +33,8 @@ class Simulated:
             "code_misses": curve(self.figures, "code"),
             "data_misses": curve(self.figures, "data", "connection"),
             "unified_misses": curve(self.figures, "unified"),
+            "code_misses_4way": curve(self.figures, "narrow_code"),
+            "data_misses_4way": curve(self.figures, "narrow_data"),
         }
 
     def into(self, observed: Observed) -> Observed:
@@ -47,6 +49,8 @@ class Simulated:
             code_misses=curves["code_misses"],
             data_misses=curves["data_misses"],
             unified_misses=curves["unified_misses"],
+            code_misses_4way=curves["code_misses_4way"],
+            data_misses_4way=curves["data_misses_4way"],
             wakeups=three_digits(self.wakeups),
             simulated_throughput=three_digits(self.throughput),
         )

@@ -66,7 +66,7 @@ def join(records: list[ProcessRecords]) -> Trace:
 
 def _calls_of_segments(process: ProcessRecords, indices: Rows) -> Rows:
     def places(rows: Rows) -> Rows:
-        return rows["thread"].astype(np.int64) << 32 | rows["serial"]
+        return np.asarray(rows["thread"].astype(np.int64) << 32 | rows["serial"])
 
     if not len(process.calls):
         return np.full(len(process.segments), -1)

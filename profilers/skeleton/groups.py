@@ -140,12 +140,14 @@ def _spare_workers(evidence: Evidence, serving: Group, others: list[Thread]) -> 
     if serving.io == "blocking" and not any(thread.accepts for thread in serving.members):
         ways.add("condition")
     first = evidence.survey.first_process
+    all_accept = not serving.multiplexes and all(thread.accepts for thread in serving.members)
     if serving.multiplexes and [thread.id for thread in serving.members] == [first]:
         return []  # a program's main loop is no member of a pool
     return [
         thread
         for thread in others
-        if thread.id in facts and facts[thread.id].title in titles and thread.id != first
+        if thread.id in facts and facts[thread.id].title in titles
+        if thread.id != first or (all_accept and thread.waits_by == "accept")
         if thread.waits_by in ways and len(within(thread.calls, evidence.busy)) < _MANY_WAKES
         if len(serving.members) > 1 or not thread.calls
     ]

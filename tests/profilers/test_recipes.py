@@ -63,6 +63,6 @@ def test_the_scratch_folder_is_prepared_and_removed(tmp_path):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
 def test_a_recipe_may_name_its_user(tmp_path):
     text = GOOD + 'user = "nobody"\nprepare = "id -un >> {dir}/who"\nfiles.who = ""'
-    with replace(recipe_from(tmp_path, text), server=("sh", "-c", "id -un; cat {dir}/who")).workload() as workload:
-        with pytest.raises(DslcError, match=r"\| nobody\n  \| nobody"), workload.serving():
-            pass
+    recipe = replace(recipe_from(tmp_path, text), server=("sh", "-c", "id -un; cat {dir}/who"))
+    with recipe.workload() as workload, pytest.raises(DslcError, match=r"\| nobody\n  \| nobody"), workload.serving():
+        pass

@@ -21,7 +21,7 @@ from dslc.model.body import Body, Branches, Dependencies
 from dslc.model.distributions import Constant
 from dslc.model.fields import KiB
 from dslc.model.loader import SpecError, load_spec, parse_spec
-from dslc.model.measured import Observed, Tuning, WakeupCorrection, WorkCorrection
+from dslc.model.measured import Observed, TimerCorrection, Tuning, WakeupCorrection, WorkCorrection
 from dslc.model.printer import print_spec
 from dslc.model.rewriting import rewrite
 from dslc.model.schema import all_shapes, blocks_in, walk
@@ -37,17 +37,18 @@ service s {
   listen spare { protocol = PROTOCOL }
   file table {}
   file other {}
-  threads loop { count = 2, serves = main, on wakeup { compute idle }, every 1s { busy 1us } }
+  threads loop { count = 2, serves = main, on wakeup { compute idle }, every 1s { compute tick } }
   threads second { serves = spare }
   threads acceptor { accepts = spare }
   handler first { match = "MATCH", reply = 8B, compute work, lock log { syscall pread64 { file = table } } }
   handler next { reply { size = 8B, via = sendfile, file = table } }
   handler last { match = "MATCHX", reply { size = 8B } }
-  tuning { work { instructions = 1.01 }, wakeups { instructions = 1.01 } }
+  tuning { work { instructions = 1.01 }, wakeups { instructions = 1.01 }, timers { instructions = 1.01 } }
 }
 service t { listen main { protocol = resp }, threads loop { serves = main }, handler first {} }
 body work { STATISTICS }
 body idle { STATISTICS }
+body tick { STATISTICS }
 load open { target = s, rate = 10/s }
 load closed { target = s }
 """
@@ -58,7 +59,7 @@ BASES = [
     parse_spec(BASE.replace("PROTOCOL", protocol).replace("MATCH", match).replace("STATISTICS", STATISTICS)).spec
     for protocol, match in (("http", "GET /a"), ("resp", "GET"))
 ]
-OF_BODIES = (Body, Branches, Dependencies, Tuning, WorkCorrection, WakeupCorrection)
+OF_BODIES = (Body, Branches, Dependencies, Tuning, WorkCorrection, WakeupCorrection, TimerCorrection)
 # Records describe the original, for `dslc validate` and for people.
 SETTINGS = [
     pytest.param(shape.cls, field, id=f"{shape.keyword}.{field.name}")

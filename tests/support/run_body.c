@@ -19,5 +19,6 @@ int main(int argc, char **argv)
     CALLGRIND_ZERO_STATS;
     for (long run = 0; run < counted; run++)
         BODY(thread, instructions, connection);
+    CALLGRIND_TOGGLE_COLLECT;
     return 0;
 }

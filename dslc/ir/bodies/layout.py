@@ -8,7 +8,9 @@ real code is spread over many more pages than its lines would fill.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from dslc.ir.bodies.program import BodyCode, CodeRing
@@ -16,41 +18,48 @@ from dslc.model.body import LINE
 from dslc.model.fields import KiB
 
 _BANK_ALIGNMENT = 64 * KiB  # a multiple of the way size of first- and most second-level caches
-_BANKS = 8
-# Every other bank is shifted by this. A cache with longer ways, such as 64KiB in four, then has sets
-# that overflow by chance, as it has under real code.
-_SKEW = 8 * KiB
+_BANKS = 6
+_SKEW = 8 * KiB  # of every other bank: the way size of 64KiB in eight ways
+_MOST_CROWDED = 64 * KiB  # larger working sets miss there anyway
 
 
-def lay_out(bodies: list[BodyCode], stalls: float, random: Random) -> tuple[BodyCode, ...]:
-    """Rings with one copy share an address space. Each repeated ring has its own, from zero."""
+def lay_out(bodies: list[BodyCode], stalls: float, conflicts: float, random: Random) -> tuple[BodyCode, ...]:
+    """Rings with one copy share an address space. Each repeated ring has its own, from zero.
+
+    A cache with twice the sets and half the ways splits each set in two. In the share `conflicts` of
+    the sets, all blocks are put into the same half, so that they overflow it as real code does by chance.
+    """
     single = sum(ring.lines * LINE for body in bodies for ring in body.rings if ring.copies == 1)
     bank_bytes = -(-(single + _SKEW) // _BANK_ALIGNMENT) * _BANK_ALIGNMENT
-    banks = 2 * max(1, round(_BANKS / 2 * 2 ** min(0.0, stalls)))
+    pairs = max(1, round(_BANKS * 2 ** min(0.0, stalls)))
+
+    def bank_for(ring: CodeRing, position: int) -> int:
+        crowded = ring.working_set <= _MOST_CROWDED and position % _SKEW < conflicts * _SKEW
+        skewed = crowded and position // _SKEW % 2
+        return (2 * random.randrange(pairs) + skewed) * bank_bytes + skewed * _SKEW
+
     start = 0
     placed = []
     for body in bodies:
         rings = []
         for ring in body.rings:
             if ring.copies == 1:
-                rings.append(
-                    _place(ring, start, [bank * bank_bytes + bank % 2 * _SKEW for bank in range(banks)], random)
-                )
+                rings.append(_place(ring, start, partial(bank_for, ring), random))
                 start += ring.lines * LINE
             else:
-                rings.append(_place(ring, 0, [0], random))
+                rings.append(_place(ring, 0, lambda _: 0, random))
         placed.append(replace(body, rings=tuple(rings)))
     return tuple(placed)
 
 
-def _place(ring: CodeRing, start: int, banks: list[int], random: Random) -> CodeRing:
+def _place(ring: CodeRing, start: int, bank_at: Callable[[int], int], random: Random) -> CodeRing:
     position = start + LINE
     batches = []
     for batch in ring.batches:
         blocks = list(batch)
         for index in random.sample(range(len(blocks)), len(blocks)):
             block = blocks[index]
-            blocks[index] = block._replace(address=random.choice(banks) + position + block.address)
+            blocks[index] = block._replace(address=bank_at(position) + position + block.address)
             position += block.lines * LINE
         batches.append(tuple(blocks))
     return replace(ring, batches=tuple(batches), leaf_address=start)

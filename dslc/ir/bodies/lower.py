@@ -11,7 +11,7 @@ from dslc.ir.bodies.layout import lay_out
 from dslc.ir.bodies.overhead import Cost, runtime_share
 from dslc.ir.bodies.pace import pace
 from dslc.ir.bodies.plan_code import CodePlan, RingPlan, plan_code
-from dslc.ir.bodies.plan_data import DataPlan, DataShare, plan_data
+from dslc.ir.bodies.plan_data import DataPlan, DataShare, Setting, plan_data
 from dslc.ir.bodies.program import BodyCode, BodyProgram, CodeRing, DataRing, Entry, string_offset
 from dslc.ir.bodies.select import Selector
 from dslc.ir.bodies.shortfalls import shortfalls
@@ -20,6 +20,7 @@ from dslc.ir.bodies.verify import verify
 from dslc.ir.limits import check_bodies
 from dslc.model.demand import connections, thread_count
 from dslc.model.instructions import AVX_LEVEL, CLUSTERS, ISA_LEVELS
+from dslc.model.measured import Tuning
 from dslc.model.service import Service
 from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Handoff, expected_runs
@@ -34,7 +35,9 @@ def lower_bodies(spec: Spec, service: Service, isa: str | None = None) -> BodyPr
         return BodyProgram((), (), 0, (), 0, ())
     level = max(CLUSTERS[name].level for target in targets for name in target.mix)
     seed = spec.provenance.seed
-    data = plan_data(targets, _working_threads(spec, service), connections(spec, service), service.resident)
+    load, tuning = spec.first_load(service), service.tuning or Tuning()
+    threads, pipeline = _working_threads(spec, service), load.pipeline if load else 1
+    data = plan_data(targets, Setting(threads, connections(spec, service), pipeline, service.resident))
     pairs = list(zip(targets, data.shares, strict=True))
     densities = [_density(target, data, share, level) for target, share in pairs]
     plans = plan_code(targets, densities, [share.site_span(data.rings, target.instructions) for target, share in pairs])
@@ -54,7 +57,7 @@ def lower_bodies(spec: Spec, service: Service, isa: str | None = None) -> BodyPr
         warnings += [f"body {target.body.name}: {warning}" for warning in found]
 
     program = BodyProgram(
-        bodies=lay_out(bodies, targets[0].stalls, Random(seed)),
+        bodies=lay_out(bodies, targets[0].stalls, tuning.code_conflicts, Random(seed)),
         data=data.rings,
         string_bytes=_string_bytes(bodies, len(data.rings)),
         entries=tuple(entries),

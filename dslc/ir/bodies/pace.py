@@ -9,6 +9,7 @@ from dslc.ir.bodies.plan_code import CodePlan
 from dslc.ir.bodies.plan_data import DataShare
 from dslc.ir.bodies.program import Batch, CodeRing, DataRing, Op
 from dslc.ir.bodies.targets import Target
+from dslc.model.demand import NEAR
 
 
 def pace(
@@ -20,6 +21,10 @@ def pace(
     wanted = [
         planned.visits / (ring.lines - 1) * ring.lap_length for planned, ring in zip(plan.rings, rings, strict=True)
     ]
+    # Code seldom comes out just as dense as planned. Rings that miss keep their rate, and those that hit give way.
+    near = sum(count for ring, count in zip(rings, wanted, strict=True) if ring.working_set <= NEAR)
+    giving = max(0.5, 1 + (target.instructions - sum(wanted)) / near) if near > 0.1 * sum(wanted) else 1.0
+    wanted = [count * (giving if ring.working_set <= NEAR else 1.0) for ring, count in zip(rings, wanted, strict=True)]
     rings = [replace(ring, share=count / sum(wanted)) for ring, count in zip(rings, wanted, strict=True)]
     placed = site_accesses(rings, data, target.instructions)
     steps = {index: min(1.0, share.rings[index] / count) for index, count in placed.items() if data[index].segments > 1}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from random import Random
 
 from dslc.ir.bodies.program import Batch, Block, Instruction, Op
@@ -10,7 +11,6 @@ from dslc.model.body import LINE
 
 _MOST_PREFIXES = 4  # more would slow some decoders
 _LONGEST = 15
-_LATEST_START = LINE - 4
 # Small predictors share counters between branches whose addresses end alike. With one usual
 # direction for each ending, sharing does no harm, and misses come only from where they are planned.
 _ENDINGS = {"either": (0,), "taken": (1, 3), "untaken": (2,)}
@@ -22,7 +22,7 @@ def blocks_wanted(lines: int, instructions: float, jumps: int) -> int:
     most = lines if per_line <= 9 else lines // 2 if per_line <= 11.5 else lines // 4
     # Only a block's first and last lines can be partly empty.
     fullest = per_line * (3 + _MOST_PREFIXES) * 0.85
-    longest = lines if fullest >= LINE else max(1, int((2 * LINE - 16) / (LINE - fullest)))
+    longest = lines if fullest >= LINE else max(1, int((2 * LINE - 24) / (LINE - fullest)))
     return max(1, math.ceil(lines / longest), min(most, jumps))
 
 
@@ -33,7 +33,7 @@ def pack(ops: list[Op], leaves: list[Op], lines: int, random: Random) -> Batch:
     position, used, executed = 0, 0, 0.0
     for number, leave in enumerate(leaves, 1):
         span = max(1, round(lines * number / len(leaves)) - used)
-        start, room = position, span * LINE - leave.size - 2
+        start, room = position, span * LINE - leave.size - 2.0
         if number == len(leaves):
             position = len(ops)
         # A loop's tail must end its last block.
@@ -50,11 +50,14 @@ def pack(ops: list[Op], leaves: list[Op], lines: int, random: Random) -> Batch:
 
 def _block(ops: list[Op], lines: int, random: Random) -> Block:
     instructions = [instruction for op in ops for instruction in op.instructions]
-    padding = _filling(instructions, (lines - 1) * LINE - _LATEST_START + 4)
+    # The first instruction stays within its line: simulators count one that straddles two as one miss.
+    first = next(instruction.size for instruction in instructions if instruction.size)
+    latest = (LINE - first - _MOST_PREFIXES) // 4 * 4
+    padding = _filling(instructions, (lines - 1) * LINE - latest + 4)
     size = _align(instructions, padding)
-    lines = min(max(lines, -(-size // LINE)), -(-(size + _LATEST_START) // LINE))
+    lines = min(max(lines, -(-size // LINE)), -(-(size + latest) // LINE))
     earliest = max(0, (lines - 1) * LINE - size + 1)
-    offset = 4 * random.randint(-(-earliest // 4), min(_LATEST_START, lines * LINE - size) // 4)
+    offset = 4 * random.randint(-(-earliest // 4), min(latest, lines * LINE - size) // 4)
     pads = iter(padding)
     padded = tuple(
         op._replace(
@@ -72,9 +75,7 @@ def _filling(instructions: list[Instruction], least: int) -> list[int]:
     if lacking <= 0:
         return padding
     sized = [index for index, instruction in enumerate(instructions) if instruction.size]
-    before_branch = {
-        index for index, following in zip(sized, sized[1:], strict=False) if instructions[following].direction
-    }
+    before_branch = {index for index, following in pairwise(sized) if instructions[following].direction}
     free = [
         index for index in sized if index not in before_branch and not instructions[index].cluster.startswith("rep")
     ]

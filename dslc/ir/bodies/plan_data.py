@@ -15,26 +15,26 @@ from dslc.model.demand import NEAR
 from dslc.model.fields import KiB, MiB
 
 HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
-_NEAR_AIM = (
-    0.6  # scattered misses make a first-level cache's few sets overflow by chance, so what must fit stays smaller
-)
+# Scattered misses make a first-level cache's few sets overflow by chance, so what must fit stays smaller.
+_NEAR_AIM = 0.6
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
 SITE_ACCESSES = 3  # to its cursor
 _LEAST_BURST = 16
 _WIDEST = 64
 _MOST_SHARED_LINES = 64
+_CONFLICTING_LINES, _CONFLICTING_SPREAD = 5, 32 * KiB  # too many for one set of four ways, and not for one of eight
 _RUNTIME_RESIDENT = 4 * MiB
 
 
 class _Key(NamedTuple):
-    working_set: int  # zero for connections' state and shared lines, whose size follows from their accesses
+    working_set: int  # zero for connections' state, shared lines and conflicting ones, which are not solved for
     scope: Literal["thread", "connection", "process"]
     scattered: bool = False
     burst_of: int = -1  # the body that alone laps it, within one run
 
 
-_CONNECTION, _SHARED = _Key(0, "connection"), _Key(0, "process")
+_CONNECTION, _SHARED, _CONFLICTING = _Key(0, "connection"), _Key(0, "process"), _Key(0, "process", scattered=True)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class DataShare:
     dropped: float  # far accesses for which the mix has no instruction
 
     def site_span(self, rings: tuple[DataRing, ...], instructions: float) -> float:
-        """The instructions that hold two sites of each large ring with wide steps; a shorter loop cannot keep their rate."""
+        """The instructions that hold two sites of each large, wide ring; a shorter loop cannot keep their rate."""
         wide = [(rings[index].width, count) for index, count in self.rings.items() if rings[index].segments > 1]
         return max(
             (2 * width * instructions / count for width, count in wide if count > 0.02 * instructions), default=0.0
@@ -60,13 +60,23 @@ class DataPlan:
     shares: tuple[DataShare, ...]
 
 
-def plan_data(targets: list[Target], threads: int, clients: int, resident: int | None) -> DataPlan:
-    """`threads` run bodies in one process."""
+@dataclass(frozen=True)
+class Setting:
+    """What the rings must suit, beyond the bodies."""
+
+    threads: int  # that run bodies in one process
+    clients: int
+    pipeline: int
+    resident: int | None
+
+
+def plan_data(targets: list[Target], setting: Setting) -> DataPlan:
+    threads = setting.threads
     tables = [dict(target.data) for target in targets]
     bursts: list[dict[int, float]] = [{} for _ in targets]
     for again in (False, True):
         accesses = [_by_ring(target, table, threads) for target, table in zip(targets, tables, strict=True)]
-        streams = _streams(targets, accesses, threads, clients)
+        streams = _streams(targets, accesses, setting)
         for body, (target, burst) in enumerate(zip(targets, bursts, strict=True)):
             for size, lines in burst.items():
                 key = _Key(size, "process", target.body.pattern.get("sequential", 0.0) < 0.5, body)
@@ -81,7 +91,7 @@ def plan_data(targets: list[Target], threads: int, clients: int, resident: int |
                 _leave_to_strings(target, table, stream, everything)
             dropped = [_drop_unreachable(target, table) for target, table in zip(targets, tables, strict=True)]
             bursts = [_take_burst(target, table, everything) for target, table in zip(targets, tables, strict=True)]
-    _fit_resident(streams, resident)
+    _fit_resident(streams, setting.resident)
     keys = [key for key in sorted(streams) if key.working_set > HOT or not key.working_set]
     rings = tuple(_ring(key, streams[key].lines, _width(key, targets, accesses), threads) for key in keys)
     hot_lines = max((stream.lines for key, stream in streams.items() if key.working_set == HOT), default=HOT_LINES)
@@ -138,7 +148,7 @@ def _take_burst(target: Target, table: dict[int, float], everything: list[Stream
 
 def _by_ring(target: Target, table: dict[int, float], threads: int) -> dict[_Key, float]:
     body = target.body
-    counts = {_CONNECTION: target.connection_lines, _SHARED: target.shared}
+    counts = {_CONNECTION: target.connection_lines, _SHARED: target.shared, _CONFLICTING: target.conflicting}
     table = dict(table)
     far = sum(count for size, count in table.items() if size > NEAR)
     everything = sum(target.data.values()) + target.connection_lines
@@ -166,21 +176,23 @@ def _by_ring(target: Target, table: dict[int, float], threads: int) -> dict[_Key
     return {key: count for key, count in counts.items() if count > target.instructions * 1e-7}
 
 
-def _streams(
-    targets: list[Target], accesses: list[dict[_Key, float]], threads: int, clients: int
-) -> dict[_Key, Stream]:
+def _streams(targets: list[Target], accesses: list[dict[_Key, float]], setting: Setting) -> dict[_Key, Stream]:
     streams = {}
     for key in sorted({key for counts in accesses for key in counts}):
         users = [(target, counts[key]) for target, counts in zip(targets, accesses, strict=True) if key in counts]
         rates = tuple(sum(count * target.runs[load] for target, count in users) for load in (0, 1))
-        copies = {"thread": threads, "connection": clients, "process": 1}[key.scope]
+        copies = {"thread": setting.threads, "connection": setting.clients, "process": 1}[key.scope]
         steady = tuple(sum(count * target.runs[load] for target, count in users if not target.gap) for load in (0, 1))
         aim = AIM if key.working_set > NEAR else _NEAR_AIM
         stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1], aim=aim)
         if key.working_set <= NEAR and all(steady):
             stream.rates, stream.per_run = steady, steady[1]
-        if not key.working_set:
-            stream.lines = max(1.0, rates[1] if key == _CONNECTION else min(rates[1], _MOST_SHARED_LINES))
+        if key == _CONNECTION:  # walked once for all the requests that arrive together
+            stream.lines = stream.per_run = max(1.0, rates[1] * setting.pipeline)
+        elif key == _SHARED:
+            stream.lines = max(1.0, min(rates[1], _MOST_SHARED_LINES))
+        elif key == _CONFLICTING:
+            stream.lines = _CONFLICTING_LINES
         streams[key] = stream
     return streams
 
@@ -227,7 +239,7 @@ def _width(key: _Key, targets: list[Target], accesses: list[dict[_Key, float]]) 
 
 
 def _within_operands(target: Target, counts: dict[int, float], rings: tuple[DataRing, ...]) -> dict[int, float]:
-    """Sites and calls make accesses of their own. Where the hot lines' share cannot cover those, small rings give way."""
+    """Sites and calls make accesses of their own. Where the hot lines' share is too little, small rings yield."""
     cost = {index: 1 + SITE_ACCESSES / rings[index].width for index in counts}
     excess = sum(count * cost[index] for index, count in counts.items()) - operands(target.mix)
     counts = dict(counts)
@@ -241,6 +253,8 @@ def _within_operands(target: Target, counts: dict[int, float], rings: tuple[Data
 
 def _ring(key: _Key, lines: float, width: int, threads: int) -> DataRing:
     writable = key.scope != "process" or threads == 1 or key == _SHARED or key.working_set > _RARELY_SHARED
+    if key == _CONFLICTING:
+        return DataRing(0, key.scope, writable, _CONFLICTING_LINES, 1, LINE, _CONFLICTING_SPREAD)
     if key.working_set <= NEAR:
         steps = math.ceil(lines / (min(max(width, 8), 32) if key.working_set else width))
         width = max(1, round(lines / steps))

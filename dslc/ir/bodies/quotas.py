@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
+_ROOM_FOR_RARE = 0.05  # of a region's instructions
+
 
 class Quotas:
     """The account of one region: code whose instructions all run equally often.
@@ -27,8 +29,9 @@ class Quotas:
         self._instructions = 0.0
         self.rate: dict[Hashable, float] = {}
         for key, share in shares.items():
-            # Clusters go by name. The rest are sites and varying branches, whose misses matter more than shape.
-            limit = (0.3 if isinstance(key, str) else 4) * share * instructions + 1
+            # Clusters go by name. The rest are sites and varying branches, which like a `rep` matter more than shape.
+            shapes = isinstance(key, str) and not key.startswith("rep")
+            limit = (0.3 * share if shapes else max(4 * share, _ROOM_FOR_RARE)) * instructions + 1
             self.rate[key] = max(0.0, share + max(-limit, min(limit, carried.get(key, 0.0) / runs)) / instructions)
         self.placed: defaultdict[Hashable, float] = defaultdict(float)
 

@@ -238,7 +238,7 @@ class Selector:
         filler.sort(
             key=lambda op: (op.instructions[0].form.flags == "logic", op.instructions[0].cluster == "alu.compare")
         )
-        tests = []
+        tests: list[Op] = []
         while len(tests) < leaving + staying and filler and filler[-1].instructions[0].form.flags == "logic":
             tests.append(filler.pop())
         while len(tests) < least:

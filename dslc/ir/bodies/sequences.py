@@ -32,7 +32,7 @@ _HERE = Instruction("", Form("1:", 0))
 _DEAD = Instruction("", Form("int3", 1))
 _CHAINED_LOAD = Form("mov {m}, %r13", 3)
 _LEAST_WIDE = 128  # an immediate this large keeps its size when it is corrected after packing
-_MIXER = 0x5D588B65  # odd, so that multiplying by it loses no state
+STIR_ADDEND, STIR_ROTATION = 0x5D588B65, 29  # with a multiplication by nine, none of which loses state
 _STRINGS = {
     "rep.move": ("rep movsb", 2, 1),
     "rep.move_words": ("rep movsq", 3, 8),
@@ -94,7 +94,7 @@ def advance(index: int, ring: DataRing, step: float = 1.0) -> Op:
         instructions = [
             load_position,
             _immediate("alu.add", "sub #, %esi", ring.stride, 3),
-            _plain("move.constant", f"mov ${(ring.steps - 1) * ring.stride}, %eax", 5),
+            Instruction("alu.address", Form("lea {m}, %eax", 2), Memory("site", ring.steps * ring.stride)),
             _plain("alu.select", "cmovs %eax, %esi", 3),
             Instruction("store.plain", Form("mov %esi, {m}", 2), position),
             add_base,
@@ -140,7 +140,10 @@ def varying_branch(source: Literal["random", "ticks"], mask: int, usually_taken:
 def stir(*, after_chain: bool) -> Op:
     """Draws new random bits. Values: whether they wait for the chain, as branches on loaded data do."""
     wait = (_plain("alu.add", "add %r13, %r14", 3),) if after_chain else ()
-    mix = (_immediate("mul", "imul #, %r14, %r14", _MIXER, 4), _plain("alu.shift", "rol $29, %r14", 4))
+    mix = (
+        _plain("alu.address", f"lea {STIR_ADDEND}(%r14,%r14,8), %r14", 8),
+        _plain("alu.shift", f"rol ${STIR_ROTATION}, %r14", 4),
+    )
     return Op("stir", (*wait, *mix), (after_chain,))
 
 

@@ -39,8 +39,8 @@ def shortfalls(
     for family in FAMILIES:
         if weight * abs(asked.get(family, 0.0) - reached.get(family, 0.0)) > _MIX_POINTS:
             found.append(
-                f"`mix` asks for {asked.get(family, 0.0):.1%} {family}, and {reached.get(family, 0.0):.1%} is reachable "
-                "beside the instructions that its working sets and branches need"
+                f"`mix` asks for {asked.get(family, 0.0):.1%} {family}, and {reached.get(family, 0.0):.1%} "
+                "is reachable beside the instructions that its working sets and branches need"
             )
     fetched = sum(ring.share * count * ring.lines / ring.lap_length for ring in rings if ring.working_set > NEAR)
     placed = site_accesses(rings, data, count)

@@ -33,6 +33,7 @@ class Target:
     data: dict[int, float]
     connection_lines: float
     shared: float
+    conflicting: float  # accesses that miss only for want of ways
     branch_misses: float | None  # None where the branch tables alone decide
     stalls: float  # the logarithm of tuning's knob
     warnings: tuple[str, ...]
@@ -75,14 +76,14 @@ def find_targets(spec: Spec, service: Service, level: int | None) -> list[Target
             [alone[index] for index in members],
             [batched[index] for index in members],
             getattr(tuning, parts[shape.name]),
-            tuning.stalls,
+            tuning,
             level,
         )
         for shape, members in groups
     ]
 
 
-def _target(alone: list[Use], batched: list[Use], correction: Correction, stalls: float, level: int | None) -> Target:
+def _target(alone: list[Use], batched: list[Use], correction: Correction, tuning: Tuning, level: int | None) -> Target:
     weights = [max(use.per_request, _LEAST_RUNS) for use in alone]
     work = sum(weight * use.body.instructions.mean() for weight, use in zip(weights, alone, strict=True))
     body = replace(alone[0].body, instructions=Constant(max(work / sum(weights), _LEAST_INSTRUCTIONS)))
@@ -116,8 +117,9 @@ def _target(alone: list[Use], batched: list[Use], correction: Correction, stalls
         data=_corrected(demand.data, correction.data),
         connection_lines=min(accesses * body.per_connection, operands(mix)),
         shared=min(accesses * body.shared, operands(mix)),
+        conflicting=operands(mix) * tuning.data_conflicts,
         branch_misses=None if tables_decide else demand.branch_misses * correction.mispredicted,
-        stalls=math.log2(stalls),
+        stalls=math.log2(tuning.stalls),
         warnings=warnings,
     ).less(runtime)
 

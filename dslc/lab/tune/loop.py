@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import statistics
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,8 @@ from dslc.lab.expect import is_as_profiled
 from dslc.lab.load import LoadGenerator, load_generator
 from dslc.lab.simulate import simulate_clone
 from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, observed_reference
-from dslc.lab.tune.simulated import Round, corrected, judge_round, timers_matter
-from dslc.model.demand import uses
+from dslc.lab.tune.simulated import Round, corrected, judge_round
+from dslc.model.demand import correction_groups, uses
 from dslc.model.measured import Tuning
 from dslc.model.service import Service
 from dslc.model.spec import Load, Spec
@@ -26,7 +25,7 @@ from dslc.progress import Progress
 
 MOST_ROUNDS = 10
 _EARLY_ROUNDS = 2
-_LATE_ROUNDS = 5
+_LATE_ROUNDS = 6
 _WARM_SECONDS, _LOADED_SECONDS, _SINGLE_SECONDS, _SPARSE_SECONDS = 1.5, 2.5, 1.2, 1.5
 _NATIVE_SECONDS = 14
 _FIRST_POSITIONS = (-3.0, 0.0, 3.0)
@@ -60,8 +59,9 @@ class _Tuner:
     def simulated_rounds(self, tuning: Tuning, most: int) -> list[Round]:
         """Every round builds other code, which adds a little noise; so later steps are shorter, to average it out."""
         rounds: list[Round] = []
-        single = _SINGLE_SECONDS * (self.generator.load.connections > 1)
-        sparse = _SPARSE_SECONDS * timers_matter(self.spec, self.service)
+        groups = correction_groups(uses(self.spec, self.service)).values()
+        single = _SINGLE_SECONDS * ("timers" in groups or ("wakeups" in groups and self.generator.load.connections > 1))
+        sparse = _SPARSE_SECONDS * ("timers" in groups)
         while len(rounds) < most and self.rounds < MOST_ROUNDS and not (rounds and rounds[-1].converged):
             if rounds:
                 tuning = corrected(self.spec, self.service, rounds[-1], 1.0 if self.rounds < 3 else 0.7)
@@ -87,7 +87,7 @@ class _Tuner:
                 clones = [
                     self.build(replace(tuning, stalls=2**at), f"clone-{number}") for number, at in enumerate(positions)
                 ]
-                return dict(zip(positions, reference.compare(clones, _NATIVE_SECONDS), strict=True))
+                return dict(zip(positions, reference(clones, _NATIVE_SECONDS), strict=True))
 
         wide = timed(list(_FIRST_POSITIONS))
         middle = max(_NEARBY - FARTHEST, min(FARTHEST - _NEARBY, crossing(wide)))
@@ -95,9 +95,8 @@ class _Tuner:
         # Two close points give the height better than the slope, which the wide ones give.
         height = statistics.geometric_mean(max(ratio, 1e-3) for ratio in near.values())
         best = crossing({at: ratio for at, ratio in wide.items() if abs(at - middle) > 1} | {middle: height})
-        self.progress.note(
-            f"User time by `stalls`: {', '.join(f'{2**at:.3g}: {ratio:.0%}' for at, ratio in sorted((wide | near).items()))}"
-        )
+        seen = ", ".join(f"{ratio:.0%} at {2**at:.3g}" for at, ratio in sorted((wide | near).items()))
+        self.progress.note(f"User time by `stalls`: {seen}")
         nearest = near[min(near, key=lambda at: abs(at - best))]
         if abs(best) >= FARTHEST and abs(nearest - 1) > _USER_TIME_TOLERANCE:
             self.unconverged.append(f"user time: {nearest - 1:+.0%}, with `stalls` at the end of its range")
@@ -113,30 +112,25 @@ def tune(spec: Spec, service: Service, progress: Progress, original: Workload | 
     load = spec.first_load(service) or Load(name="tuning", target=service.name)
     with tempfile.TemporaryDirectory(prefix="dslc-tune-") as folder, load_generator(spec, load) as generator:
         tuner = _Tuner(spec, service, generator, Path(folder), progress)
-        tuning = Tuning(stalls=service.tuning.stalls) if service.tuning else Tuning()
-        with contextlib.ExitStack() as running:
-            if original or _holds_user_time(spec, service, progress):
-                tuning = corrected(spec, service, tuner.simulated_rounds(tuning, _EARLY_ROUNDS)[-1], 1.0)
-                user_time = service.observed.user_time if service.observed else None
-                reference = (
-                    running.enter_context(live_reference(original))
-                    if original
-                    else observed_reference(generator, user_time or 1)
-                )
-                tuning = tuner.native_rounds(tuning, reference)
+        # What only the original can tell is kept, since it may not be at hand.
+        blank = Tuning()
+        tuning = replace(service.tuning or blank, work=blank.work, wakeups=blank.wakeups, timers=blank.timers)
+        if reference := live_reference(original) if original else _observed(spec, service, generator, progress):
+            tuning = corrected(spec, service, tuner.simulated_rounds(tuning, _EARLY_ROUNDS)[-1], 1.0)
+            tuning = tuner.native_rounds(tuning, reference)
         best = min(tuner.simulated_rounds(tuning, _LATE_ROUNDS), key=lambda each: each.score)
     unconverged = [str(gap) for gap in best.loaded if gap.excess > 2] + tuner.unconverged
     return Tuned(best.tuning, tuner.rounds, unconverged)
 
 
-def _holds_user_time(spec: Spec, service: Service, progress: Progress) -> bool:
+def _observed(spec: Spec, service: Service, generator: LoadGenerator, progress: Progress) -> Reference | None:
     observed = service.observed
     if observed is None or not observed.user_time:
-        return False
+        return None
     if not is_as_profiled(spec, service):
         progress.note("User time is left as it is: the spec has been edited, so it is meant to differ.")
     elif observed.machine != describe_machine():
         progress.note("User time is left as it is: it was observed on another kind of machine.")
     else:
-        return True
-    return False
+        return observed_reference(generator, observed.user_time)
+    return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -13,27 +12,17 @@ from dslc.host.processes import split_cpus
 from dslc.lab.load import LoadGenerator
 from dslc.lab.pairing import alternate, ratio
 from dslc.lab.simulate import clone_workload
+from dslc.lab.tune.slicing import user_costs
 from dslc.model.fields import SECOND
-from dslc.profilers import hardware, native
-from dslc.profilers.skeleton.recording import time_limit, traffic_meter
+from dslc.profilers import native
+from dslc.profilers.skeleton.recording import warm_up
 from dslc.profilers.workload import Server, Workload
 
 FARTHEST = 4.0  # the knob's range, in doublings either way
-_CYCLES = ("cycles:u",)
-_BURST_SECONDS = 1.5
-_GENERATOR_BURST = SECOND * 2 // 5
+_GENERATOR_BURST = SECOND // 5
 
-
-@dataclass(frozen=True)
-class Reference:
-    """What clones are timed against: `compare` gives each one's user time as a multiple of the original's."""
-
-    compare: Callable[[Sequence[Path], float], list[float]]
-
-
-def _user_cost(server: Server, client: native.Client, *, counters: bool) -> float:
-    counted = hardware.count_events(server.family, client, _CYCLES) if counters else None
-    return counted[_CYCLES[0]] if counted else native.measure_user_time(server.family, client)
+# What clones are timed against: given so many seconds, each one's user time as a multiple of the original's.
+Reference = Callable[[Sequence[Path], float], list[float]]
 
 
 @contextlib.contextmanager
@@ -42,26 +31,16 @@ def _serving(executables: Sequence[Path], load: str = "", folder: Path | None = 
         yield [running.enter_context(clone_workload(path, load, folder).serving()) for path in executables]
 
 
-@contextlib.contextmanager
-def live_reference(original: Workload) -> Iterator[Reference]:
-    """The original and the clones take turns under the user's own client."""
-
-    def burst(server: Server) -> float:
-        port = server.workload.port
-        with traffic_meter(port) as meter:
-            cost = _user_cost(server, lambda: server.run_load(until=time_limit(port, _BURST_SECONDS)), counters=True)
-            return cost / max(1, meter())
+def live_reference(original: Workload) -> Reference:
+    """The original and the clones take turns under the user's own client. Each start of it differs a little."""
 
     def compare(executables: Sequence[Path], seconds: float) -> list[float]:
-        with _serving(executables, original.load, original.folder) as clones:
-            for clone in clones:
-                clone.run_load(until=time_limit(clone.workload.port, _BURST_SECONDS))
-            readings = alternate([server, *clones], burst, seconds=seconds, least=3)
-        return [ratio(own, readings[0]).median for own in readings[1:]]
+        with original.serving() as server, _serving(executables, original.portable_load, original.folder) as clones:
+            warm_up(server)
+            first, *others = user_costs([server, *clones], seconds)
+        return [cost / max(first, 1e-9) for cost in others]
 
-    with original.serving() as server:
-        burst(server)
-        yield Reference(compare)
+    return compare
 
 
 def observed_reference(generator: LoadGenerator, user_time: int) -> Reference:
@@ -73,14 +52,14 @@ def observed_reference(generator: LoadGenerator, user_time: int) -> Reference:
         def client() -> None:
             results.append(generator.run(server.workload.port, cpus=split_cpus()[1], duration=_GENERATOR_BURST))
 
-        return _user_cost(server, client, counters=False) / max(1, results[0].requests)
+        return native.measure_user_time(server.family, client) / max(1, results[0].requests)
 
     def compare(executables: Sequence[Path], seconds: float) -> list[float]:
         with _serving(executables) as clones:
             readings = alternate(clones, burst, seconds=seconds, least=3)
         return [ratio(own, [user_time] * len(own)).median for own in readings]
 
-    return Reference(compare)
+    return compare
 
 
 def crossing(points: dict[float, float]) -> float:

@@ -13,20 +13,24 @@ from dslc.lab.simulate import Simulation
 from dslc.model.body import LINE
 from dslc.model.demand import Demand, body_demand, correction_groups, total, uses
 from dslc.model.fields import KiB
-from dslc.model.measured import Correction, Tuning
+from dslc.model.measured import Tuning
 from dslc.model.service import Service
 from dslc.model.spec import Spec
 from dslc.model.units import format_size, three_digits
+from dslc.profilers.body.records import Rows
 from dslc.profilers.body.simulated import COUNTS, Simulated
 
 _RARE = 2e-4  # misses an instruction; rarer ones are judged against this
 _SMALLEST_CACHE = 16 * KiB  # no CPU has a smaller one
 _TOLERANCE = {"instructions": 0.007, "loads": 0.02, "stores": 0.02, "branches": 0.02, "branch_misses": 0.03}
-_CURVE_TOLERANCE = 0.025
+_CURVE_TOLERANCE, _NARROW_TOLERANCE = 0.025, 0.05
+_NARROW_CACHE = 64 * KiB  # where four ways are common
+_MOST_DATA_CONFLICTS = 0.1
 _OTHER_LOADS = 2  # times the tolerance
 _LARGEST_AT_OTHER_LOADS = 64 * KiB  # what a larger cache holds depends on the time between timers
 _CORRECTIONS = ("timers", "wakeups", "work")
 _RELUCTANCE = 0.03  # the error that moving a factor by one must mend, to be worth it
+_LEAST_TELLING = 0.1  # of a figure; wakeups that make less of it are not blamed for what one connection lacks
 _KNOBS = {"branch_misses": "mispredicted", "code_misses": "code", "data_misses": "data"}
 _LARGEST_FACTOR = {"instructions": 2.0}
 _ANY_FACTOR = 4.0
@@ -54,13 +58,15 @@ class Gap:
 
     def __str__(self) -> str:
         where = f" at {format_size(self.size)}" if self.size else ""
-        return f"{self.name.replace('_', ' ')}{where}: {self.measured:.4g} for {self.wanted:.4g} ({self.error:+.1%})"
+        name = self.name.replace("_4way", " with four ways").replace("_", " ")
+        return f"{name}{where}: {self.measured:.4g} for {self.wanted:.4g} ({self.error:+.1%})"
 
 
 @dataclass(frozen=True)
 class Round:
     tuning: Tuning
     runs: list[tuple[Simulated, list[Gap]]]  # the spec's own load first
+    batched: bool  # wakeups have bodies, so that the spec also says what one connection must show
 
     @property
     def loaded(self) -> list[Gap]:
@@ -68,7 +74,7 @@ class Round:
 
     @property
     def _excesses(self) -> list[float]:
-        others = [gap.excess / _OTHER_LOADS for _, gaps in self.runs[1:2] for gap in gaps]
+        others = [gap.excess / _OTHER_LOADS for _, gaps in self.runs[1:2] for gap in gaps] if self.batched else []
         return [gap.excess for gap in self.loaded] + others
 
     @property
@@ -89,7 +95,8 @@ def judge_round(spec: Spec, service: Service, tuning: Tuning, simulation: Simula
     runs += [(run, as_written(spec, service, run, 1)) for run in (simulation.single, simulation.sparse) if run]
     gaps = [_gaps(run, expected, simulation.warmed_by) for run, expected in runs]
     gaps[1:] = [[gap for gap in others if gap.size <= _LARGEST_AT_OTHER_LOADS] for others in gaps[1:]]
-    return Round(tuning, [(run, own) for (run, _), own in zip(runs, gaps, strict=True)])
+    batched = "wakeups" in correction_groups(uses(spec, service)).values()
+    return Round(tuning, [(run, own) for (run, _), own in zip(runs, gaps, strict=True)], batched)
 
 
 def _gaps(run: Simulated, expected: Expected, warmed_by: float) -> list[Gap]:
@@ -104,13 +111,18 @@ def _gaps(run: Simulated, expected: Expected, warmed_by: float) -> list[Gap]:
         for size, wanted in expected.curves.get(name, {}).items():
             # A cache that the warm-up could not fill twice over still misses for being cold.
             warm = size <= 64 * KiB or expected.curves[name].get(size // 2, 0.0) * warmed_by * LINE > 2 * size
-            if size < _SMALLEST_CACHE or not warm:
+            # Code that all but fits a cache larger than any first level is left to the unified curve.
+            settled = name == "code_misses" and size > _NARROW_CACHE and wanted < floor
+            if size < _SMALLEST_CACHE or not warm or settled:
                 continue
             measured = curves[name][size]
             if name == "data_misses" and size in expected.curves.get("unified_misses", {}):
                 # Caches of these sizes hold code too, so that is what must match.
                 measured, wanted = curves["unified_misses"][size], expected.curves["unified_misses"][size]
-            gaps.append(Gap(name, size, measured, wanted, floor, _CURVE_TOLERANCE * (3 if size < 32 * KiB else 1)))
+            gaps.append(Gap(name, size, measured, wanted, floor, _CURVE_TOLERANCE * (4 if size < 32 * KiB else 1)))
+        if _NARROW_CACHE in (narrow := expected.curves.get(f"{name}_4way", {})):
+            measured = curves[f"{name}_4way"][_NARROW_CACHE]
+            gaps.append(Gap(f"{name}_4way", _NARROW_CACHE, measured, narrow[_NARROW_CACHE], floor, _NARROW_TOLERANCE))
     return gaps
 
 
@@ -120,6 +132,8 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
     gaps = [{(gap.name, gap.size): gap for gap in own} for _, own in latest.runs]
     corrections = {name: getattr(latest.tuning, name) for name in _CORRECTIONS}
     for gap in latest.loaded:
+        if gap.name.endswith("_4way"):
+            continue
         rows = [
             (own[gap.name, gap.size], part)
             for own, part in zip(gaps, parts, strict=True)
@@ -128,8 +142,7 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
         scales = np.array([max(each.wanted, each.floor) * (1 if each is gap else _OTHER_LOADS) for each, _ in rows])
         asked = np.array([[_asked(part[name], gap) for name in _CORRECTIONS] for _, part in rows])
         lacking = gain * np.array([each.wanted - each.measured for each, _ in rows])
-        system = np.vstack([asked / scales[:, None], _RELUCTANCE * np.eye(len(_CORRECTIONS))])
-        steps = np.linalg.lstsq(system, np.append(lacking / scales, [0] * len(_CORRECTIONS)), rcond=None)[0]
+        steps = _least_squares(asked / scales[:, None], lacking / scales)
         left = lacking[0]
         for column, name in enumerate(_CORRECTIONS):
             # The last takes up whatever the spec's own load still lacks.
@@ -137,11 +150,36 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
             if asked[:, column].max() > 0.05 * gap.floor:
                 corrections[name], step = _stepped(corrections[name], gap, float(step))
                 left -= step * asked[0, column]
-    return replace(latest.tuning, **corrections)
+    return replace(latest.tuning, **corrections, **_conflicts(latest, gain))
 
 
-def timers_matter(spec: Spec, service: Service) -> bool:
-    return "timers" in correction_groups(uses(spec, service)).values()
+def _least_squares(effects: Rows, lacking: Rows) -> Rows:
+    """A step for each correction. The first row is the spec's own load, and the others have one connection."""
+    reluctance = _RELUCTANCE * np.eye(len(_CORRECTIONS))
+    # One connection also differs in ways that no factor explains, such as one thread at work; that is no timer's fault.
+    offset = np.array([0.0] + [1.0] * (len(effects) - 1) + [0.0] * len(_CORRECTIONS) + [_RELUCTANCE / _LEAST_TELLING])
+    system = np.column_stack([np.vstack([effects, reluctance, np.zeros(len(_CORRECTIONS))]), offset])
+    steps: Rows = np.linalg.lstsq(system, np.append(lacking, [0] * (len(_CORRECTIONS) + 1)), rcond=None)[0]
+    return steps
+
+
+def _conflicts(latest: Round, gain: float) -> dict[str, Any]:
+    """Each knob adds misses with four ways. What eight ways lack too is left to the factors."""
+    gaps = {(gap.name, gap.size): gap for gap in latest.loaded}
+    run = latest.runs[0][0]
+    code = run.curves()["code_misses"]
+    reaches = {
+        "code": (code[_NARROW_CACHE // 2] - code[_NARROW_CACHE], 1.0),
+        "data": (run.figures["loads"] + run.figures["stores"], _MOST_DATA_CONFLICTS),
+    }
+    knobs = {}
+    for name, (reach, most) in reaches.items():
+        narrow, wide = (gaps.get((f"{name}_misses{ways}", _NARROW_CACHE)) for ways in ("_4way", ""))
+        if narrow and wide:
+            lacking = narrow.wanted - narrow.measured - max(0.0, wide.wanted - wide.measured)
+            moved = getattr(latest.tuning, f"{name}_conflicts") + gain * lacking / max(reach, narrow.floor)
+            knobs[f"{name}_conflicts"] = three_digits(round(min(most, max(0.0, moved)), 5))
+    return knobs
 
 
 def _by_correction(spec: Spec, service: Service, run: Simulated) -> dict[str, Demand]:
@@ -166,5 +204,4 @@ def _stepped(correction: Any, gap: Gap, step: float) -> tuple[Any, float]:
     largest = _LARGEST_FACTOR.get(knob, _ANY_FACTOR)
     after = three_digits(round(min(largest, max(0.0 if gap.name.endswith("misses") else 0.25, before + step)), 3))
     value = dict(sorted({**current, gap.size: after}.items())) if gap.size else after
-    assert isinstance(correction, Correction)
     return replace(correction, **{knob: value}), after - before

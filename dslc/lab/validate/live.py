@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -105,9 +104,8 @@ def validate_live(
         simulated.skip_simulated(validation, "a server that runs already cannot be simulated")
     elif simulated.can_simulate(validation):
         if effort.simulates_original and not pid:
-            load = re.sub(rf"\b{original.port}\b", "{port}", original.load)
             with progress.stage("Simulating the clone"):
-                stand_in = clone_workload(executable, load, original.folder)
+                stand_in = clone_workload(executable, original.portable_load, original.folder)
                 simulation = simulate_workload(stand_in, clone_bytes, seconds=effort.simulation)
             with progress.stage("Simulating the original twice"):
                 first, again = (simulate_workload(original, wire_bytes, seconds=effort.simulation) for _ in range(2))

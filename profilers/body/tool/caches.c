@@ -119,7 +119,7 @@ static Bool note_owner(ULong line, UInt level, Bool writes)
         seen->many_threads = True;
         now.shared += seen->writer && seen->writer != thread && level <= COHERENT_LEVEL;
     }
-    now.foreign += !own && level > FIRST_LEVEL && (seen->many_threads || level > COHERENT_LEVEL);
+    now.foreign += !own && (seen->many_threads || level > COHERENT_LEVEL);
     seen->writer = writes ? thread : seen->thread == thread ? seen->writer : 0;
     seen->thread = thread;
     seen->connection = (UShort)connection;

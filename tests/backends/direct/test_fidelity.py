@@ -22,13 +22,15 @@ def check(body, folder):
         fills = [cache / 64 / count for table in (asked.code, asked.data) for count in beyond_each(table, cache)]
         seen = runner.callgrind(cache, round(min(max([counted, *fills]), 12 * counted)), counted)
         assert seen["Ir"] == pytest.approx(asked.instructions, rel=0.02)
-        assert seen["I1mr"] == pytest.approx(asked.code_misses(cache), rel=0.1, abs=floor)
-        assert seen["D1mr"] + seen["D1mw"] == pytest.approx(asked.data_misses(cache), rel=0.1, abs=floor)
+        assert seen["I1mr"] == pytest.approx(asked.code_misses(cache), rel=0.1, abs=0.1 * floor)
+        assert seen["D1mr"] + seen["D1mw"] == pytest.approx(asked.data_misses(cache), rel=0.1, abs=0.1 * floor)
     assert seen["Bcm"] + seen["Bim"] == pytest.approx(asked.branch_misses, rel=0.3)
 
 
 def beyond_each(table, cache):
-    return [sum(count for other, count in table.items() if other >= size) * cache / size for size in table if size <= cache]
+    return [
+        sum(count for other, count in table.items() if other >= size) * cache / size for size in table if size <= cache
+    ]
 
 
 @pytest.mark.parametrize("name", ["kv.svc", "kv-what-if.svc"])

@@ -38,7 +38,9 @@ def test_misses_that_no_instruction_could_make_are_told():
 
 @pytest.mark.parametrize("distance", [1, 4])
 def test_reads_follow_the_raw_table(distance):
-    body = replace(PLAIN, mix={"alu.address": 0.5, "move.register": 0.5}, dependencies=Dependencies(raw={distance: 1.0}))
+    body = replace(
+        PLAIN, mix={"alu.address": 0.5, "move.register": 0.5}, dependencies=Dependencies(raw={distance: 1.0})
+    )
     written, seen = {}, Counter()
     steps = [step for op in ops(lowered(body)) for step in op.instructions if step.cluster]
     for now, step in enumerate(steps):
@@ -72,7 +74,10 @@ def test_tuning_scales_the_misses_at_one_size_only():
         body = replace(PLAIN, data={KiB: 0.98, 64 * KiB: 0.01, 4 * MiB: 0.01})
         program = lowered(body, tuning=tuning)
         paced = site_rates(program)
-        return [sum(rate for index, rate in paced.items() if program.data[index].working_set == size) for size in (64 * KiB, 4 * MiB)]
+        return [
+            sum(rate for index, rate in paced.items() if program.data[index].working_set == size)
+            for size in (64 * KiB, 4 * MiB)
+        ]
 
     (near, far), (more_near, same_far) = accesses(None), accesses(Tuning(work=WorkCorrection(data={32 * KiB: 1.5})))
     assert more_near == pytest.approx(2 * near, rel=0.03)
@@ -91,6 +96,8 @@ def site_rates(program):
 def test_the_verifier_refuses_an_operand_without_its_site():
     program = lowered(PLAIN)
     body = program.bodies[0]
-    broken = tuple(ring.with_ops(lambda op: op._replace(kind="tick") if op.kind == "advance" else op) for ring in body.rings)
+    broken = tuple(
+        ring.with_ops(lambda op: op._replace(kind="tick") if op.kind == "advance" else op) for ring in body.rings
+    )
     with pytest.raises(DslcError, match="outside its site"):
         verify(replace(program, bodies=(replace(body, rings=broken),)))

@@ -1,0 +1,79 @@
+"""Comparing servers' user time on a machine whose speed changes from one second to the next.
+
+Each server has a client of its own, which runs the load over and over. All but one are paused, and
+the turn passes many times a second, so every server meets the same neighbours and clock rates.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from dslc.errors import DslcError
+from dslc.host import processes
+from dslc.profilers import hardware, native
+from dslc.profilers.skeleton.recording import traffic_meter
+from dslc.profilers.workload import Server
+
+_SLICE_SECONDS = 0.06  # much shorter ones would find the caches cold
+_LONGEST_START = 10.0  # seconds, for a client to send its first request
+_CYCLES = "cycles:u"
+
+
+def user_costs(servers: Sequence[Server], seconds: float) -> list[float]:
+    """Each one's user time, or cycles where the machine counts them, for a unit of traffic under its own load."""
+    costs, traffic = [0.0] * len(servers), [0] * len(servers)
+
+    def take_turns() -> None:
+        deadline = time.monotonic() + seconds
+        order = list(range(len(servers)))
+        while time.monotonic() < deadline:
+            for index in order:
+                traffic[index] += turns[index]()
+            order.reverse()
+
+    def measure_from(index: int) -> None:
+        if index == len(servers):
+            take_turns()
+        else:
+            costs[index] = _user_cost(servers[index], lambda: measure_from(index + 1))
+
+    with contextlib.ExitStack() as running:
+        turns = [_paused_client(server, running) for server in servers]
+        measure_from(0)
+    return [cost / max(1, moved) for cost, moved in zip(costs, traffic, strict=True)]
+
+
+def _user_cost(server: Server, during: native.Client) -> float:
+    counted = hardware.count_events(server.family, during, [_CYCLES])
+    return counted[_CYCLES] if counted else native.measure_user_time(server.family, during)
+
+
+def _paused_client(server: Server, running: contextlib.ExitStack) -> Callable[[], int]:
+    """Returns a function that gives the client one turn, and returns its traffic."""
+    workload = server.workload
+    load = workload.portable_load.replace("{port}", str(workload.port))
+    argv = ["sh", "-c", 'while sh -c "$0"; do :; done; exit 1', load]
+    meter = running.enter_context(traffic_meter(workload.port))
+    client = running.enter_context(
+        processes.started(argv, cpus=processes.split_cpus()[1], cwd=workload.folder, grace=0.5)
+    )
+
+    def turn() -> int:
+        before = meter()
+        client.pause(False)
+        time.sleep(_SLICE_SECONDS)
+        client.pause(True)
+        if client.wait(0.002):  # the pause also lets the last replies out
+            server.require_alive("during the load")
+            raise DslcError(
+                f"the load command failed{client.tail()}", "It must bear being run again, and short pauses."
+            )
+        return meter() - before
+
+    deadline = time.monotonic() + _LONGEST_START
+    while not turn():
+        if time.monotonic() > deadline:
+            raise DslcError(f"the load sent nothing to port {workload.port}", "Write `{port}` where it names the port.")
+    return turn
