@@ -15,8 +15,8 @@ from dslc.model.demand import NEAR
 from dslc.model.fields import KiB, MiB
 
 HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
-# Scattered misses make a first-level cache's few sets overflow by chance, so what must fit stays smaller.
-_NEAR_AIM = 0.6
+# Scattered misses make sets overflow by chance, above all a first-level cache's few, so data stays smaller than code.
+_NEAR_AIM, _FAR_AIM = 0.6, 0.66
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
 SITE_ACCESSES = 3  # to its cursor
@@ -183,7 +183,7 @@ def _streams(targets: list[Target], accesses: list[dict[_Key, float]], setting: 
         rates = tuple(sum(count * target.runs[load] for target, count in users) for load in (0, 1))
         copies = {"thread": setting.threads, "connection": setting.clients, "process": 1}[key.scope]
         steady = tuple(sum(count * target.runs[load] for target, count in users if not target.gap) for load in (0, 1))
-        aim = AIM if key.working_set > NEAR else _NEAR_AIM
+        aim = _FAR_AIM if key.working_set > NEAR else _NEAR_AIM
         stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1], aim=aim)
         if key.working_set <= NEAR and all(steady):
             stream.rates, stream.per_run = steady, steady[1]
@@ -215,7 +215,7 @@ def _fit_resident(streams: dict[_Key, Stream], resident: int | None) -> None:
         return
     largest = max(key.working_set for key in streams)
     lines = sum(stream.lines * stream.copies for stream in streams.values())
-    excess = min(lines - (resident - _RUNTIME_RESIDENT) / LINE, (AIM - 0.55) * largest / LINE)
+    excess = min(lines - (resident - _RUNTIME_RESIDENT) / LINE, (_FAR_AIM - 0.55) * largest / LINE)
     top = [stream for key, stream in streams.items() if key.working_set == largest]
     if excess > 0 and largest > _RUNTIME_RESIDENT:
         factor = max(0.5, 1 - excess / sum(stream.lines * stream.copies for stream in top))
@@ -232,7 +232,9 @@ def _width(key: _Key, targets: list[Target], accesses: list[dict[_Key, float]]) 
             continue
         far = sum(count for other, count in counts.items() if other.working_set > NEAR)
         arithmetic = sum(count for name, count in target.mix.items() if name.startswith(("alu", "move")))
-        sites = min(max(0.0, operands(target.mix) - far) / 6, arithmetic / 12) + 0.004 * target.instructions
+        spare = max(0.0, operands(target.mix) - far)
+        # A site takes about three accesses, four arithmetic instructions and two multiplications.
+        sites = min(spare / 6, arithmetic / 12, target.mix.get("mul", 0.0) / 3) + 0.004 * target.instructions
         crowded = far / sites if counts[key] > 0.02 * far else 1.0
         wanted = max(wanted, counts[key] / (_SITE_SHARE * target.instructions), crowded)
     return min(_WIDEST, round(wanted))

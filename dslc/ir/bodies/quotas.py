@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
-_ROOM_FOR_RARE = 0.05  # of a region's instructions
+_LEAST_ROOM, _MOST_ROOM = 0.08, 0.12  # of a region's instructions
 
 
 class Quotas:
@@ -31,9 +31,14 @@ class Quotas:
         for key, share in shares.items():
             # Clusters go by name. The rest are sites and varying branches, which like a `rep` matter more than shape.
             shapes = isinstance(key, str) and not key.startswith("rep")
-            limit = (0.3 * share if shapes else max(4 * share, _ROOM_FOR_RARE)) * instructions + 1
+            limit = (0.3 * share if shapes else min(max(4 * share, _LEAST_ROOM), _MOST_ROOM)) * instructions + 1
             self.rate[key] = max(0.0, share + max(-limit, min(limit, carried.get(key, 0.0) / runs)) / instructions)
         self.placed: defaultdict[Hashable, float] = defaultdict(float)
+
+    @property
+    def room_for_rare(self) -> float:
+        """How much of one site's or branch's kind a region of this length takes on for others."""
+        return _LEAST_ROOM * self._instructions
 
     def grow(self, instructions: float) -> None:
         self._instructions += instructions

@@ -17,10 +17,12 @@ from dslc.ir.bodies.pack import blocks_wanted, pack
 from dslc.ir.bodies.plan_branches import Varying, plan_branches
 from dslc.ir.bodies.plan_code import BATCH_LINES, MOST_TRIPS, Loop, RingPlan
 from dslc.ir.bodies.plan_data import SITE_ACCESSES, DataShare
-from dslc.ir.bodies.program import TRIP_BITS, Batch, Block, DataRing, Op, string_offset, tally
+from dslc.ir.bodies.pricing import fit_trips, paid, with_trips
+from dslc.ir.bodies.program import Batch, DataRing, Op, string_offset, tally
 from dslc.ir.bodies.quotas import Dither, Quotas
 from dslc.ir.bodies.targets import Target
 from dslc.model.body import LINE
+from dslc.model.demand import NEAR
 from dslc.model.instructions import CLUSTERS, FAMILIES, Form
 
 _MEMBERS = {
@@ -51,10 +53,14 @@ class Selector:
         self._shares = {key: count / target.instructions for key, count in counts.items()}
         self._carried: dict[Hashable, float] = {}
         self._strings = 0
+        self._may_stretch = False
+        self._straight_share = 1.0  # of the ring's instructions, those outside its loops
 
     def ring(self, plan: RingPlan, *, main: bool) -> tuple[Batch, ...]:
         """The `main` ring gets a site of every data ring and a `rep` of every kind, however rare."""
-        loops = [self._loop(loop, plan.laps, first=number == 0) for number, loop in enumerate(plan.loops)]
+        self._may_stretch = plan.working_set <= NEAR
+        self._straight_share = plan.visits / plan.line_runs
+        loops = [self._loop(loop, plan.laps) for loop in plan.loops]
         left = max(1, plan.lines - 1 - sum(block.lines for loop in loops for batch in loop for block in batch))
         quotas = self._quotas(left, plan.laps)
         tick_bits = round(math.log2(1 + sum(loop.trips for loop in plan.loops)))
@@ -62,14 +68,14 @@ class Selector:
         straight = self._region(quotas, left, [sequences.tick()] * self._ticking, [], tick_bits, complete=main)
         quotas.close(plan.laps)
         runs = [[batch] for batch in straight]
-        for position, loop in enumerate(loops):
+        for position, loop in enumerate(fit_trips(loops, straight, plan.line_runs / plan.visits * self._per_line)):
             runs[position * len(runs) // len(loops)] += loop
         return tuple(batch for run in runs for batch in run)
 
     def _quotas(self, lines: int, runs: float, *, looped: bool = False) -> Quotas:
         return Quotas(self._shares, self._carried, lines * self._per_line, runs, looped=looped)
 
-    def _loop(self, loop: Loop, laps: float, *, first: bool) -> list[Batch]:
+    def _loop(self, loop: Loop, laps: float) -> list[Batch]:
         quotas = self._quotas(loop.lines, laps * loop.trips, looped=True)
         tail = [*[sequences.tick()] * self._ticking, sequences.loop_tail(loop.trips)]
         self._conditions.restart()
@@ -78,10 +84,8 @@ class Selector:
         blocks = [block for batch in batches for block in batch]
         wanted = (sum(block.lines for block in blocks) + loop.lines * (loop.trips - 1)) * self._per_line
         trips = min(MOST_TRIPS, max(1.0, wanted / sum(op.executed for block in blocks for op in block.ops)))
-        # With an odd sum, the fraction that loops hand on takes every value, and each gets its mean.
-        trips = (2 * round(trips * (1 << TRIP_BITS) / 2) + first) / (1 << TRIP_BITS)
         quotas.close(laps * trips)
-        return _with_trips(batches, trips)
+        return with_trips(batches, trips)
 
     def _region(
         self,
@@ -104,7 +108,7 @@ class Selector:
             quotas.grow(wanted)
             ahead = (filled + span) / lines if complete else 0.0
             ops, leaves = self._batch(quotas, wanted, span, first, last, tick_bits, ahead)
-            batches.append(_paid(pack(ops, leaves, span, self._random)))
+            batches.append(paid(pack(ops, leaves, span, self._random)))
             count = sum(op.executed for block in batches[-1] for op in block.ops)
             quotas.grow(count - wanted)
             filled, executed = filled + sum(block.lines for block in batches[-1]), executed + count
@@ -118,7 +122,9 @@ class Selector:
         """A batch's ops in order, and those that end its blocks."""
         before = dict(quotas.placed)
         first = [*first, *self._string_ops(quotas, rare_too=ahead == 1)]
-        sites = self._sites(quotas, ahead)
+        sites = self._sites(quotas, ahead, ends_loop=bool(last))
+        lent = self._room_lacking(quotas, sites) if quotas.looped and self._may_stretch else 0.0
+        quotas.grow(lent)
         loose = self._calls(quotas) + [sequences.divide() for _ in range(round(quotas.owed("div")))]
         varying = self._varying_branches(quotas, tick_bits)
         tally(
@@ -140,7 +146,7 @@ class Selector:
         for family in ("mul", "float", "simd"):
             loose += [sequences.operation(*self._draw(quotas, family)) for _ in range(self._owed(quotas, family))]
         spent = sum(count - before.get(name, 0.0) for name, count in quotas.placed.items() if isinstance(name, str))
-        filler = [self._filler(quotas) for _ in range(round(wanted - spent))]
+        filler = [self._filler(quotas) for _ in range(round(wanted + lent - spent))]
 
         tests = self._tests(quotas, filler, by_branch, len(directions))
         leaves += [sequences.steady_branches(tests.pop(), (True,), leaves=True) for _ in range(by_branch)]
@@ -148,7 +154,16 @@ class Selector:
         self._random.shuffle(directions)
         loose += [sequences.steady_branches(test, tuple(directions[n :: len(tests)])) for n, test in enumerate(tests)]
         middle = self._interleave([self._operands.place(sites, accesses), varying], loose + filler)
+        quotas.grow(-lent)  # the region accounts for the batch's true length
         return first + middle + last, leaves
+
+    def _room_lacking(self, quotas: Quotas, sites: list[int]) -> float:
+        """The further instructions in whose mix these sites' accesses would fit, as far as that thins out no misses."""
+        clusters = [name for family in _MEMORY for name in self._members[family]]
+        lacking = sum(self._data[site].width + SITE_ACCESSES for site in sites) - quotas.owed(*clusters)
+        far = [index for index in self._sited if self._data[index].segments > 1]
+        ahead = -quotas.owed(*far) / (sum(quotas.rate[index] for index in far) + 1e-9)
+        return max(0.0, min(ahead, lacking / max(0.2, sum(quotas.rate[name] for name in clusters))))
 
     def _owed(self, quotas: Quotas, family: str) -> int:
         return round(quotas.owed(*_MEMBERS[family])) if self._members[family] else 0
@@ -173,7 +188,7 @@ class Selector:
             accesses.append(self._draw(quotas, max(families, key=lambda family: quotas.owed(*_MEMBERS[family]))))
         return accesses
 
-    def _sites(self, quotas: Quotas, ahead: float) -> list[int]:
+    def _sites(self, quotas: Quotas, ahead: float, *, ends_loop: bool) -> list[int]:
         """With `ahead` at 1, rings whose pace can be slowed later have no fewer sites than they are owed.
 
         Large rings come first, and get their sites even beyond the mix. Small ones take what room is left.
@@ -186,7 +201,10 @@ class Selector:
             early = ring.segments > 1 and ahead > (position + 0.5) / len(self._sited)
             owed = quotas.owed(index) / ring.width
             count = math.ceil(owed - 1e-6) if early else round(owed)
-            if ring.segments == 1 and ring.working_set:
+            if ends_loop and ring.segments > 1:
+                # The rest of the ring can make up only so much.
+                count = math.ceil(owed - min(0.5, quotas.room_for_rare * self._straight_share / ring.width))
+            elif ring.segments == 1 and ring.working_set:
                 count = min(count, round(room / (ring.width + SITE_ACCESSES)))
             sites += [index] * count
             quotas.placed[index] += max(0, count) * ring.width
@@ -263,27 +281,3 @@ def _with_paired_calls(mix: dict[str, float]) -> dict[str, float]:
         return mix
     indirect = calls["call.indirect"] / (sum(calls.values()) or 1.0)
     return {**mix, "call.direct": pairs * (1 - indirect), "call.indirect": pairs * indirect, "call.return": pairs}
-
-
-def _paid(batch: Batch) -> Batch:
-    """Sets the cost in the batch's check, now that its instructions are known."""
-    ops = [op for block in batch for op in block.ops]
-    in_loop = len(ops) > 1 and ops[-2].kind == "loop_tail"
-    executed = sum(op.executed for op in ops[: len(ops) - in_loop])
-
-    def priced(op: Op) -> Op:
-        return sequences.repriced(op, sequences.check(executed)) if op.kind == "check" else op
-
-    return tuple(block._replace(ops=tuple(map(priced, block.ops))) for block in batch)
-
-
-def _with_trips(batches: list[Batch], trips: float) -> list[Batch]:
-    def looped(block: Block) -> Block:
-        ops = [sequences.repriced(op, sequences.loop_head(trips)) if op.kind == "loop_head" else op for op in block.ops]
-        if any(op.kind == "loop_tail" for op in ops):  # what follows the tail runs once
-            ops[-1] = ops[-1]._replace(
-                instructions=tuple(step._replace(runs=1 / trips) for step in ops[-1].instructions)
-            )
-        return block._replace(ops=tuple(ops), trips=trips)
-
-    return [tuple(map(looped, batch)) for batch in batches]

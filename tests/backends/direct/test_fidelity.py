@@ -20,7 +20,7 @@ def check(body, folder):
     for cache in (32 * KiB, MiB):
         # Warming up must go once round every set that is to hit.
         fills = [cache / 64 / count for table in (asked.code, asked.data) for count in beyond_each(table, cache)]
-        seen = runner.callgrind(cache, round(min(max([counted, *fills]), 12 * counted)), counted)
+        seen = runner.callgrind(cache, round(min(max([counted, *fills]), 30 * counted)), counted)
         assert seen["Ir"] == pytest.approx(asked.instructions, rel=0.02)
         assert seen["I1mr"] == pytest.approx(asked.code_misses(cache), rel=0.1, abs=0.1 * floor)
         assert seen["D1mr"] + seen["D1mw"] == pytest.approx(asked.data_misses(cache), rel=0.1, abs=0.1 * floor)
@@ -38,6 +38,6 @@ def test_examples(name, tmp_path):
     check(load_spec(EXAMPLES / name).spec.body("lookup"), tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_bodies_across_the_range(seed, tmp_path):
     check(ordinary_body(seed), tmp_path)
