@@ -10,20 +10,20 @@ from dslc.ir.bodies.program import TICK, Op
 from dslc.ir.bodies.quotas import Dither
 
 _MASK_BITS = 31  # a positive 32-bit immediate
+_CYCLE_BITS = 3
 
 
 class Conditions:
     def __init__(self, usually_taken: float, stalls: float, chased: bool, random: Random) -> None:
         self._random, self._chased = random, chased
         self._taken = Dither(usually_taken)
-        # A branch that repeats an earlier one's outcome defeats a simple predictor, but not a real one.
-        self._repeats = Dither(min(0.9, max(0.0, -stalls) / 3))
+        # A short cycle defeats a small predictor as chance does, but a real one learns it.
+        self._learnable = Dither(min(1.0, max(0.0, -stalls) / 4))
         self._used = 0
-        self._last: dict[int, int] = {}
 
     def restart(self) -> None:
         """Code that runs on its own, as a loop does, must draw its own bits."""
-        self._used, self._last = _MASK_BITS, {}
+        self._used = _MASK_BITS
 
     def branch(self, varying: Varying, skipped: Op, tick_bits: int) -> list[Op]:
         """The counter moves about 2**tick_bits between two runs of this branch."""
@@ -31,11 +31,13 @@ class Conditions:
         if varying.period:
             shift = min(TICK.bit_length() - 1 + tick_bits + varying.period, _MASK_BITS - varying.bits)
             return [sequences.varying_branch("ticks", ones << shift, self._taken(), skipped)]
+        if self._learnable():
+            bits = self._random.sample(range(max(_CYCLE_BITS, varying.bits)), varying.bits)
+            return [sequences.varying_branch("ticks", sum(TICK << bit for bit in bits), self._taken(), skipped)]
         ops = []
-        if varying.bits not in self._last or not self._repeats():
-            if self._used + varying.bits > _MASK_BITS:
-                ops.append(sequences.stir(after_chain=self._chased))
-                self._used, self._last = 0, {}
-            self._last[varying.bits] = ones << self._used
-            self._used += varying.bits
-        return [*ops, sequences.varying_branch("random", self._last[varying.bits], self._taken(), skipped)]
+        if self._used + varying.bits > _MASK_BITS:
+            ops.append(sequences.stir(after_chain=self._chased))
+            self._used = 0
+        ops.append(sequences.varying_branch("random", ones << self._used, self._taken(), skipped))
+        self._used += varying.bits
+        return ops
