@@ -13,14 +13,17 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import coo_array
 
+from dslc.model.fields import SECOND
 from dslc.profilers.body.counters import KEYS, Figures, Key, as_figures
-from dslc.profilers.body.records import Rows
+from dslc.profilers.body.records import LADDERS, Rows
 from dslc.profilers.body.session import Phase
 from dslc.profilers.body.trace import Trace
 from dslc.profilers.calls import Turn
 
 _MINOR_SHARE = 0.015  # of all instructions; such an activity runs the main body
 _ENOUGH_EXPIRIES = 5
+_GROWTH_UNDER_LOAD = 1.5
+_DENSEST_MISSES = 0.22  # an instruction: a body can make no more
 _DISTINCT_BATCHING = 0.15  # wakeups a request by which two loads must differ to tell anything
 _LEAST_SINGLE_REQUESTS = 200
 
@@ -30,6 +33,7 @@ class Roles:
     requests: tuple[str, ...]  # one activity for each handler
     wakeups: tuple[str, ...]
     timers: dict[str, tuple[str, int]]  # the group and the period of each
+    background: tuple[str, ...]  # the timers of threads that serve nobody
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,19 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     is_request, is_wakeup = (np.isin(names, role) for role in (roles.requests, roles.wakeups))
     if not counts[phases == Phase.LOADED][:, is_request].sum():
         return None
+    unsteady = [name for name in roles.background if _ticks_follow_load(counts, names, phases, name, trace, roles)]
     keep = _add_unseen_expiries(counts, names, phases, turns, trace, roles) | (phases != Phase.IDLE)
     keys, sums = _summer(trace, turns, shapes)
     selections = np.array([phases == Phase.LOADED, phases == Phase.SINGLE], float).T
     (loaded, single), (work_loaded, work_single) = selections.T @ counts, sums(selections)
+
+    # Background threads that work off what requests leave drop out of the regression, so requests bear their work.
+    for name in roles.background:
+        own = counts[:, names.index(name)] > 0
+        if name in unsteady:
+            keep &= ~own
+        elif _grows_under_load(own, phases == Phase.IDLE, sums, keys.index("instructions")):
+            keep = np.where(own, phases == Phase.IDLE, keep)
 
     first = _regress(counts * keep[:, None], sums(counts * keep[:, None]))
     cost = first[:, keys.index("instructions")]
@@ -67,11 +80,8 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     folding = np.eye(len(names))
     folding[minor] = 0
     folding[minor, main] = cost[minor] / cost[main]
-    folded = (
-        counts * (phases != Phase.IDLE)[:, None]
-        if minor[np.isin(names, list(roles.timers))].all()
-        else counts * keep[:, None]
-    ) @ folding
+    only_minor_timers = minor[np.isin(names, list(roles.timers))].all()
+    folded = (counts * (keep & ~(only_minor_timers & (phases == Phase.IDLE)))[:, None]) @ folding
     each = _regress(folded, sums(folded))
     requests = loaded[is_request].sum()
     told = single[is_request].sum() >= _LEAST_SINGLE_REQUESTS and (
@@ -80,9 +90,10 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     each = _balance(
         each,
         is_wakeup & ~minor,
-        main,
+        is_request & ~minor if (is_request & ~minor).any() else np.arange(len(names)) == main,
         (loaded @ folding, work_loaded),
         (single @ folding, work_single) if told else None,
+        keys,
     )
     return Attribution(
         figures={
@@ -115,6 +126,18 @@ def _add_unseen_expiries(
                     column[own] += (expiries - column[own].sum()) / len(own)
                     needed |= groups == group
     return needed
+
+
+def _ticks_follow_load(counts: Rows, names: list[str], phases: Rows, name: str, trace: Trace, roles: Roles) -> bool:
+    """Whether a thread woke much less often than its period says, now that requests came more slowly."""
+    due = trace.seconds(Phase.LOADED) * SECOND / roles.timers[name][1]
+    return bool(due >= _ENOUGH_EXPIRIES and counts[phases == Phase.LOADED, names.index(name)].sum() < due / 2)
+
+
+def _grows_under_load(own: Rows, idle: Rows, sums: _Summer, instructions: int) -> bool:
+    ticks = np.array([own & ~idle, own & idle], float).T
+    busy, resting = sums(ticks)[:, instructions] / np.maximum(1, ticks.sum(axis=0))
+    return bool(ticks[:, 0].sum() >= _ENOUGH_EXPIRIES and busy > _GROWTH_UNDER_LOAD * resting)
 
 
 class _Summer:
@@ -157,12 +180,16 @@ def _regress(counts: Rows, sums: Rows) -> Rows:
 
 
 def _balance(
-    each: Rows, is_wakeup: Rows, main: int, loaded: tuple[Rows, Rows], single: tuple[Rows, Rows] | None
+    each: Rows,
+    is_wakeup: Rows,
+    is_request: Rows,
+    loaded: tuple[Rows, Rows],
+    single: tuple[Rows, Rows] | None,
+    keys: list[Key],
 ) -> Rows:
     """Scales the wakeups' figures and the others', so that the sums are as measured. The load's sum comes first."""
-    each = each.copy()
-    each[main] += 1e-9  # so that a figure which the regression left out can still be scaled up
-    each[is_wakeup] += 1e-9
+    each, at = each.copy(), keys.index("instructions")
+    each[is_wakeup | is_request] += 1e-9  # so that a figure which the regression left out can still be scaled up
 
     def parts(counts: Rows) -> tuple[Rows, Rows]:
         return (counts * is_wakeup) @ each, (counts * ~is_wakeup) @ each
@@ -176,7 +203,13 @@ def _balance(
                 waking_single * working - waking * working_single
             )
         factor = np.clip(np.nan_to_num(factor), 0, total / np.maximum(waking, 1e-30))
+        is_miss = np.array([key == "visits" or (isinstance(key, tuple) and key[0] in LADDERS) for key in keys])
+        densest = _DENSEST_MISSES * factor[at] * waking[at] / np.maximum(waking, 1e-30)
+        factor = np.where(is_miss, np.minimum(factor, densest), factor)
         each[is_wakeup] *= factor
         total = total - waking * factor
-    each[~is_wakeup] *= np.maximum(0, total) / working
+    # What is too much comes off in proportion. What is lacking, the regression could not place: it goes by length.
+    each[~is_wakeup] *= np.clip(total / working, 0, 1)
+    lengths = each[:, at] * is_request
+    each += np.outer(lengths / (loaded[0] @ lengths), np.maximum(0, total - working))
     return each

@@ -116,6 +116,9 @@ def _roles(service: Service) -> Roles:
             for timer in group.timers
             for name in _computed(timer.steps)
         },
+        background=tuple(
+            name for group in groups if not group.serves for timer in group.timers for name in _computed(timer.steps)
+        ),
     )
 
 

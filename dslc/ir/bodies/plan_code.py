@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dslc.ir.bodies import overhead
 from dslc.ir.bodies.overhead import Cost
 from dslc.ir.bodies.targets import Target
-from dslc.ir.bodies.working_sets import Stream, deduct, reuse_distance, solve, solve_alone
+from dslc.ir.bodies.working_sets import AIM, NEAR_AIM, Stream, deduct, reuse_distance, solve, solve_alone
 from dslc.model.body import LINE
 from dslc.model.demand import NEAR
 from dslc.model.fields import KiB
@@ -18,6 +18,7 @@ BATCH_LINES = 16
 WHOLE_ROUND = 1 << 30
 _SMALLEST_RING = 4 * KiB  # anything smaller is too little code to hold a mix
 _LOOP_FILL = 9 / 16  # of its working set: the least that misses in an 8-way cache of half the size
+_SLACK = 0.05  # of a working set
 _LEAST_LINES = 4
 _STRETCH_LINES = 256  # of a large ring, this much is generated and then repeated
 MOST_TRIPS = 250  # the counter holds no more
@@ -65,7 +66,7 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
         fixed = [_walked_once(target, len(rings)) for target, (rings, _, _) in zip(targets, splits, strict=True)]
         streams = [
             {
-                size: Stream(tuple(visits * runs for runs in target.runs), size, gap=target.gap)
+                size: Stream(tuple(visits * runs for runs in target.runs), size, gap=target.gap, aim=_aim(size))
                 for size, visits in rings.items()
             }
             for target, (rings, _, _) in zip(targets, splits, strict=True)
@@ -74,7 +75,7 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
         if not any(target.body.includes_runtime for target in targets):
             everything.append(Stream((overhead.REQUEST.code_lines,) * 2, lines=overhead.REQUEST.code_lines))
         solve(everything)
-        sizes = [_at_least_alone(body, rings) for body, (rings, _, _) in zip(streams, splits, strict=True)]
+        sizes = [_enlarged(body, rings) for body, (rings, _, _) in zip(streams, splits, strict=True)]
         if not again:
             for table, stream in zip(tables, fixed, strict=True):
                 deduct(table, reuse_distance(stream, everything), stream.lines)
@@ -82,6 +83,10 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
         _plan(target, rings, loops, round_size, lines, span)
         for target, (rings, loops, round_size), lines, span in zip(targets, splits, sizes, site_spans, strict=True)
     ]
+
+
+def _aim(working_set: int) -> float:
+    return NEAR_AIM if working_set == NEAR else AIM
 
 
 def _walked_once(target: Target, rings: int) -> Stream:
@@ -119,10 +124,14 @@ def _split(target: Target, table: dict[int, float], density: float) -> tuple[dic
     return rings, loops, round_size if len(rings) > 1 else WHOLE_ROUND
 
 
-def _at_least_alone(streams: dict[int, Stream], visits: dict[int, float]) -> dict[int, float]:
-    """A rare body's rings come out tiny, as others fill the time between its runs. Within a run, none does."""
+def _enlarged(streams: dict[int, Stream], visits: dict[int, float]) -> dict[int, float]:
+    """A rare body's rings come out tiny, as others fill the time between its runs. Within a run, none does.
+
+    Unless it is as rare as a timer, it still must not push the others out of the cache that they should fit.
+    """
     alone = solve_alone(visits)
-    return {size: max(stream.lines, min(alone[size], visits[size])) for size, stream in streams.items()}
+    room = {size: math.inf if stream.gap else stream.lines + _SLACK * size / LINE for size, stream in streams.items()}
+    return {size: max(stream.lines, min(alone[size], visits[size], room[size])) for size, stream in streams.items()}
 
 
 def _plan(

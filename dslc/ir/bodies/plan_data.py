@@ -9,14 +9,13 @@ from typing import Literal, NamedTuple
 from dslc.ir.bodies import overhead, sequences
 from dslc.ir.bodies.program import HOT_LINES, POSITION_BITS, DataRing
 from dslc.ir.bodies.targets import Target, operands
-from dslc.ir.bodies.working_sets import AIM, Stream, deduct, reuse_distance, solve, solve_alone
+from dslc.ir.bodies.working_sets import AIM, NEAR_AIM, Stream, deduct, reuse_distance, solve, solve_alone
 from dslc.model.body import LINE
 from dslc.model.demand import NEAR
 from dslc.model.fields import KiB, MiB
 
 HOT = KiB  # working sets up to this size are the thread's hot lines, which need no cursor
-# Scattered misses make sets overflow by chance, above all a first-level cache's few, so data stays smaller than code.
-_NEAR_AIM, _FAR_AIM = 0.6, 0.66
+_FAR_AIM = 0.66  # scattered rings fill sets less evenly than code does
 _RARELY_SHARED = 4 * MiB  # in a larger ring, a line has left one core's cache before another writes it
 _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step covers more lines
 SITE_ACCESSES = 3  # to its cursor
@@ -183,7 +182,7 @@ def _streams(targets: list[Target], accesses: list[dict[_Key, float]], setting: 
         rates = tuple(sum(count * target.runs[load] for target, count in users) for load in (0, 1))
         copies = {"thread": setting.threads, "connection": setting.clients, "process": 1}[key.scope]
         steady = tuple(sum(count * target.runs[load] for target, count in users if not target.gap) for load in (0, 1))
-        aim = _FAR_AIM if key.working_set > NEAR else _NEAR_AIM
+        aim = _FAR_AIM if key.working_set > NEAR else NEAR_AIM
         stream = Stream(rates, key.working_set, copies=copies, per_run=rates[1], aim=aim)
         if key.working_set <= NEAR and all(steady):
             stream.rates, stream.per_run = steady, steady[1]

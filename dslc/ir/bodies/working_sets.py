@@ -13,6 +13,7 @@ from dslc.model.body import LINE
 
 # Where between S/2 and S a reuse distance is put: far enough from both for a cache of limited ways.
 AIM = 0.7
+NEAR_AIM = 0.6  # the few sets of a first-level cache overflow by chance, so what must fit one stays smaller
 
 
 @dataclass

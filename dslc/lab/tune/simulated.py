@@ -11,7 +11,7 @@ import numpy as np
 from dslc.lab.expect import Expected, as_observed, as_written, is_as_profiled
 from dslc.lab.simulate import Simulation
 from dslc.model.body import LINE
-from dslc.model.demand import Demand, body_demand, correction_groups, total, uses
+from dslc.model.demand import NEAR, Demand, body_demand, correction_groups, total, uses
 from dslc.model.fields import KiB
 from dslc.model.measured import Tuning
 from dslc.model.service import Service
@@ -26,6 +26,7 @@ _TOLERANCE = {"instructions": 0.007, "loads": 0.02, "stores": 0.02, "branches": 
 _CURVE_TOLERANCE, _NARROW_TOLERANCE = 0.025, 0.05
 _NARROW_CACHE = 64 * KiB  # where four ways are common
 _MOST_DATA_CONFLICTS = 0.1
+_BETWEEN_LEVELS = (64 * KiB, 128 * KiB)
 _OTHER_LOADS = 2  # times the tolerance
 _LARGEST_AT_OTHER_LOADS = 64 * KiB  # what a larger cache holds depends on the time between timers
 _CORRECTIONS = ("timers", "wakeups", "work")
@@ -119,7 +120,8 @@ def _gaps(run: Simulated, expected: Expected, warmed_by: float) -> list[Gap]:
             if name == "data_misses" and size in expected.curves.get("unified_misses", {}):
                 # Caches of these sizes hold code too, so that is what must match.
                 measured, wanted = curves["unified_misses"][size], expected.curves["unified_misses"][size]
-            gaps.append(Gap(name, size, measured, wanted, floor, _CURVE_TOLERANCE * (4 if size < 32 * KiB else 1)))
+            tolerance = _CURVE_TOLERANCE * (4 if size < NEAR or size in _BETWEEN_LEVELS else 1)
+            gaps.append(Gap(name, size, measured, wanted, floor, tolerance))
         if _NARROW_CACHE in (narrow := expected.curves.get(f"{name}_4way", {})):
             measured = curves[f"{name}_4way"][_NARROW_CACHE]
             gaps.append(Gap(f"{name}_4way", _NARROW_CACHE, measured, narrow[_NARROW_CACHE], floor, _NARROW_TOLERANCE))
@@ -150,7 +152,18 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
             if asked[:, column].max() > 0.05 * gap.floor:
                 corrections[name], step = _stepped(corrections[name], gap, float(step))
                 left -= step * asked[0, column]
+    corrections["work"] = _first_level_first(corrections["work"], parts[0]["work"])
     return replace(latest.tuning, **corrections, **_conflicts(latest, gain))
+
+
+def _first_level_first(correction: Any, demand: Demand) -> Any:
+    """No cache can miss less than a larger one, so sizes that few CPUs have give way to the commonest."""
+    factors = dict(correction.data)
+    most = demand.data_misses(NEAR) * factors.get(NEAR, 1.0)
+    for size in _BETWEEN_LEVELS:
+        if size in factors and demand.data_misses(size) * factors[size] > most:
+            factors[size] = three_digits(round(most / demand.data_misses(size), 3))
+    return replace(correction, data=factors)
 
 
 def _least_squares(effects: Rows, lacking: Rows) -> Rows:
@@ -167,9 +180,9 @@ def _conflicts(latest: Round, gain: float) -> dict[str, Any]:
     """Each knob adds misses with four ways. What eight ways lack too is left to the factors."""
     gaps = {(gap.name, gap.size): gap for gap in latest.loaded}
     run = latest.runs[0][0]
-    code = run.curves()["code_misses"]
+    curves = run.curves()
     reaches = {
-        "code": (code[_NARROW_CACHE // 2] - code[_NARROW_CACHE], 1.0),
+        "code": (curves["code_misses_4way"][_NARROW_CACHE // 2] - curves["code_misses"][_NARROW_CACHE], 1.0),
         "data": (run.figures["loads"] + run.figures["stores"], _MOST_DATA_CONFLICTS),
     }
     knobs = {}
