@@ -106,11 +106,16 @@ def _tuned(text: str, spec: Spec, workload: Workload, progress: Progress) -> str
 
 
 def _validate(spec: Spec, output: Path, workload: Workload, pid: int | None, progress: Progress) -> None:
+    from dslc.lab.load import takes_real_clients
     from dslc.lab.validate.live import BRIEF, validate_live
+    from dslc.lab.validate.observed import validate_observed
 
-    executable = output.with_suffix("")
-    validation = validate_live(spec, spec.services[0], executable, workload, progress, effort=BRIEF, pid=pid)
+    executable, service = output.with_suffix(""), spec.services[0]
+    if takes_real_clients(service):
+        validation = validate_live(spec, service, executable, workload, progress, effort=BRIEF, pid=pid)
+    else:
+        validation = validate_observed(spec, service, executable, progress, seconds=BRIEF.pairing)
     write_report(validation, spec, executable, output, output.with_suffix(".html"), progress)
     print_validation(validation)
     if not validation.passed:
-        progress.warn(f"the clone is {validation.summary()}. `dslc validate` with the same server measures for longer.")
+        progress.warn(f"the clone is {validation.summary()}. `dslc validate` measures for longer.")

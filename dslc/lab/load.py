@@ -14,6 +14,7 @@ from dslc.backends.build import build_load_generator
 from dslc.errors import DslcError
 from dslc.host.processes import Tree, started
 from dslc.lab.run import LOOPBACK
+from dslc.model.service import Service
 from dslc.model.spec import Load, Spec
 
 _FOR_EVER = 2**63 - 1
@@ -142,6 +143,11 @@ def load_generator(spec: Spec, load: Load) -> Iterator[LoadGenerator]:
     with tempfile.TemporaryDirectory(prefix="dslc-load-") as folder:
         executable = Path(folder, "dslc-load")
         yield LoadGenerator(load, executable, tuple(build_load_generator(spec, load, executable)))
+
+
+def takes_real_clients(service: Service) -> bool:
+    """Under `opaque`, a clone keeps the sizes of a protocol that it does not speak, so only its generator drives it."""
+    return all(listener.protocol != "opaque" for listener in service.listeners[:1])
 
 
 def run_load(spec: Spec, load: Load, port: int, **options: Any) -> LoadResult:

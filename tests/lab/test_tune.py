@@ -1,10 +1,17 @@
 """Tuning closes gaps that the compiler leaves, and touches nothing but its block."""
 
+import contextlib
+from dataclasses import replace
+
 import pytest
 
+from dslc.backends.build import build_service
+from dslc.errors import DslcError
+from dslc.lab.simulate import clone_workload
 from dslc.lab.tune.native import crossing
+from dslc.lab.tune.slicing import user_costs
 from dslc.model.demand import service_demand
-from dslc.model.loader import load_spec
+from dslc.model.loader import load_spec, parse_spec
 from tests.support.clones import needs
 from tests.support.commands import as_process
 
@@ -48,3 +55,20 @@ def test_tune_meets_the_spec_and_keeps_the_text(tmp_path):
 )
 def test_crossing(points, position):
     assert crossing(points) == pytest.approx(position)
+
+
+@needs("redis-benchmark")
+def test_turns_tell_a_costly_server_from_a_cheap_one(tmp_path):
+    with contextlib.ExitStack() as running:
+        servers = []
+        for count in (50_000, 500_000):
+            spec = parse_spec(SPEC.replace("2000", str(count))).spec
+            build_service(spec, spec.services[0], tmp_path / str(count))
+            workload = clone_workload(tmp_path / str(count), "redis-benchmark -q -p {port} -t get -c 2 -n 500")
+            servers.append(running.enter_context(workload.serving()))
+        cheap, costly = user_costs(servers, 1.5)
+        assert costly > 2 * cheap > 0
+
+        failing = replace(servers[0], workload=replace(servers[0].workload, load="echo no such key; false"))
+        with pytest.raises(DslcError, match=r"(?s)the load command failed.*no such key"):
+            user_costs([failing], 1)

@@ -21,7 +21,7 @@ _SITE_SHARE = 0.003  # sites an instruction for one ring, above which a step cov
 SITE_ACCESSES = 3  # to its cursor
 _LEAST_BURST = 16
 _WIDEST = 64
-_MOST_SHARED_LINES = 64
+_MOST_SHARED_LINES, _MOST_CONNECTION_LINES = 64, MiB // LINE
 _CONFLICTING_LINES, _CONFLICTING_SPREAD = 5, 32 * KiB  # too many for one set of four ways, and not for one of eight
 _RUNTIME_RESIDENT = 4 * MiB
 
@@ -187,7 +187,7 @@ def _streams(targets: list[Target], accesses: list[dict[_Key, float]], setting: 
         if key.working_set <= NEAR and all(steady):
             stream.rates, stream.per_run = steady, steady[1]
         if key == _CONNECTION:  # walked once for all the requests that arrive together
-            stream.lines = stream.per_run = max(1.0, rates[1] * setting.pipeline)
+            stream.lines = stream.per_run = max(1.0, min(rates[1] * setting.pipeline, _MOST_CONNECTION_LINES))
         elif key == _SHARED:
             stream.lines = max(1.0, min(rates[1], _MOST_SHARED_LINES))
         elif key == _CONFLICTING:

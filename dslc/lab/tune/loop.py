@@ -10,7 +10,7 @@ from pathlib import Path
 from dslc.backends.build import build_service
 from dslc.errors import DslcError
 from dslc.lab.expect import is_as_profiled
-from dslc.lab.load import LoadGenerator, load_generator
+from dslc.lab.load import LoadGenerator, load_generator, takes_real_clients
 from dslc.lab.simulate import simulate_clone
 from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, observed_reference
 from dslc.lab.tune.simulated import Round, corrected, judge_round
@@ -26,6 +26,7 @@ from dslc.progress import Progress
 MOST_ROUNDS = 10
 _EARLY_ROUNDS = 2
 _LATE_ROUNDS = 6
+_FULL_STEPS = 2.4
 _WARM_SECONDS, _LOADED_SECONDS, _SINGLE_SECONDS, _SPARSE_SECONDS = 1.5, 2.5, 1.2, 1.5
 _NATIVE_SECONDS = 14
 _FIRST_POSITIONS = (-3.0, 0.0, 3.0)
@@ -62,9 +63,10 @@ class _Tuner:
         groups = correction_groups(uses(self.spec, self.service)).values()
         single = _SINGLE_SECONDS * ("timers" in groups or ("wakeups" in groups and self.generator.load.connections > 1))
         sparse = _SPARSE_SECONDS * ("timers" in groups)
+        early = min(self.rounds, _EARLY_ROUNDS)
         while len(rounds) < most and self.rounds < MOST_ROUNDS and not (rounds and rounds[-1].converged):
             if rounds:
-                tuning = corrected(self.spec, self.service, rounds[-1], 1.0 if self.rounds < 3 else 0.7)
+                tuning = corrected(self.spec, self.service, rounds[-1], min(1.0, _FULL_STEPS / (len(rounds) + early)))
             self.rounds += 1
             with self.progress.stage(f"Tuning, round {self.rounds}: simulated figures"):
                 clone = self.build(tuning, "clone")
@@ -115,9 +117,16 @@ def tune(spec: Spec, service: Service, progress: Progress, original: Workload | 
         # What only the original can tell is kept, since it may not be at hand.
         blank = Tuning()
         tuning = replace(service.tuning or blank, work=blank.work, wakeups=blank.wakeups, timers=blank.timers)
-        if reference := live_reference(original) if original else _observed(spec, service, generator, progress):
+        if original and takes_real_clients(service):
+            reference: Reference | None = live_reference(original)
+        else:
+            reference = _observed(spec, service, generator, progress)
+        if reference:
             tuning = corrected(spec, service, tuner.simulated_rounds(tuning, _EARLY_ROUNDS)[-1], 1.0)
-            tuning = tuner.native_rounds(tuning, reference)
+            try:
+                tuning = tuner.native_rounds(tuning, reference)
+            except DslcError as error:  # the simulated figures are still worth tuning
+                tuner.unconverged.append(f"user time, which could not be measured: {error.cause}")
         best = min(tuner.simulated_rounds(tuning, _LATE_ROUNDS), key=lambda each: each.score)
     unconverged = [str(gap) for gap in best.loaded if gap.excess > 2] + tuner.unconverged
     return Tuned(best.tuning, tuner.rounds, unconverged)

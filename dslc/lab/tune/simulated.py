@@ -23,7 +23,7 @@ from dslc.profilers.body.simulated import COUNTS, Simulated
 _RARE = 2e-4  # misses an instruction; rarer ones are judged against this
 _SMALLEST_CACHE = 16 * KiB  # no CPU has a smaller one
 _TOLERANCE = {"instructions": 0.007, "loads": 0.02, "stores": 0.02, "branches": 0.02, "branch_misses": 0.03}
-_CURVE_TOLERANCE, _NARROW_TOLERANCE = 0.025, 0.05
+_CURVE_TOLERANCE, _NARROW_TOLERANCE = 0.025, 0.08
 _NARROW_CACHE = 64 * KiB  # where four ways are common
 _MOST_DATA_CONFLICTS = 0.1
 _BETWEEN_LEVELS = (64 * KiB, 128 * KiB)
@@ -214,7 +214,8 @@ def _stepped(correction: Any, gap: Gap, step: float) -> tuple[Any, float]:
     knob = _KNOBS.get(gap.name, gap.name)
     current = getattr(correction, knob)
     before = current.get(gap.size, 1.0) if gap.size else current
-    largest = _LARGEST_FACTOR.get(knob, _ANY_FACTOR)
+    # More misses in a cache below any first level would crowd the first level itself.
+    largest = 1.0 if 0 < gap.size < NEAR else _LARGEST_FACTOR.get(knob, _ANY_FACTOR)
     after = three_digits(round(min(largest, max(0.0 if gap.name.endswith("misses") else 0.25, before + step)), 3))
     value = dict(sorted({**current, gap.size: after}.items())) if gap.size else after
     return replace(correction, **{knob: value}), after - before

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dslc.errors import DslcError
 from dslc.host.processes import split_cpus
-from dslc.lab.load import load_generator
+from dslc.lab.load import load_generator, takes_real_clients
 from dslc.lab.pairing import ratio
 from dslc.lab.run import running
 from dslc.lab.simulate import clone_workload, simulate_workload
@@ -82,6 +82,11 @@ def validate_live(
         raise DslcError(
             f"service {service.name} has no `observed.wire_bytes`, by which requests are counted under any client",
             "Add the mean bytes of a request and its reply, or take a spec that `dslc profile` wrote.",
+        )
+    if not takes_real_clients(service):
+        raise DslcError(
+            f"service {service.name} has the protocol `opaque`, so the original's client cannot drive its clone",
+            "Leave out the server, to validate against the spec's `observed` block.",
         )
     validation = start_validation(spec, service, live=True)
     if validation.edited:

@@ -9,7 +9,7 @@ from dslc.errors import DslcError
 from dslc.ir.bodies.shortfalls import executed_mix
 from dslc.ir.bodies.verify import verify
 from dslc.model.body import Body, Branches, Dependencies
-from dslc.model.fields import KiB, MiB
+from dslc.model.fields import GiB, KiB, MiB
 from dslc.model.instructions import coarsen
 from dslc.model.measured import Tuning, WorkCorrection
 from tests.support.bodies import lowered, ordinary_body
@@ -91,6 +91,21 @@ def site_rates(program):
             for index, step in (op.values for op in block.ops if op.kind == "advance"):
                 rates[index] += ring.share / ring.lap_length * block.trips * step * program.data[index].width
     return rates
+
+
+def test_conflicts_crowd_code_into_half_the_sets_and_data_into_one():
+    def halves(program):
+        return {block.address >> 13 & 1 for ring in program.bodies[0].rings for block in ring.blocks}
+
+    crowded = lowered(PLAIN, tuning=Tuning(code_conflicts=1.0, data_conflicts=0.01))
+    assert (halves(lowered(PLAIN)), halves(crowded)) == ({0, 1}, {0})
+    assert [(ring.width, ring.spread) for ring in crowded.data if not ring.working_set] == [(5, 32 * KiB)]
+
+
+@pytest.mark.parametrize(("field", "unit", "limit"), [("code", GiB // 8, "4GiB"), ("data", 8 * GiB, "256GiB")])
+def test_too_much_code_or_data_is_refused_at_once(field, unit, limit):
+    with pytest.raises(DslcError, match=f"the limit is {limit}"):
+        lowered(replace(PLAIN, **{field: {unit * count: 1 / 8 for count in range(1, 9)}}))
 
 
 def test_the_verifier_refuses_an_operand_without_its_site():

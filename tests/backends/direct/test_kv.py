@@ -1,0 +1,49 @@
+"""The whole clone of kv.svc, under callgrind and a real client, does what the spec's definitions give."""
+
+import subprocess
+
+import pytest
+
+from dslc.backends.build import build_service
+from dslc.lab.run import running
+from dslc.model.demand import body_demand
+from dslc.model.fields import KiB, MiB
+from dslc.model.loader import load_spec
+from tests.support.bodies import callgrind_totals
+from tests.support.clones import EXAMPLES, needs
+
+REQUESTS = 1500
+
+
+@needs("valgrind", "redis-benchmark")
+@pytest.mark.parametrize("cache", [32 * KiB, MiB])
+@pytest.mark.parametrize("name", ["kv.svc", "kv-what-if.svc"])
+def test_gets_under_callgrind(name, cache, tmp_path):
+    spec = load_spec(EXAMPLES / name).spec
+    build_service(spec, spec.services[0], tmp_path / "kv")
+    flags = [f"--I1={cache},8,64", f"--D1={cache},8,64", f"--LL={4 * cache},16,64", "--cache-sim=yes"]
+    flags += [f"--callgrind-out-file={tmp_path}/counts", f"--vgdb-prefix={tmp_path}/vgdb", "--instr-atstart=no"]
+    flags += ["--px-default=allregs-at-each-insn", "--px-file-backed=allregs-at-each-insn"]
+    with running(tmp_path / "kv", wrapper=["valgrind", "-q", "--tool=callgrind", *flags]) as clone:
+
+        def tell(*order):
+            subprocess.run(["vgdb", f"--vgdb-prefix={tmp_path}/vgdb", *order], check=True, capture_output=True)
+
+        def load():
+            # In one batch the wakeups' and the timer's part is small, and the handler's own figures show.
+            options = ["-q", "-t", "get", "-c", "1", "-P", "50", "-n", str(REQUESTS), "-p", str(clone.port)]
+            subprocess.run(["redis-benchmark", *options], check=True, capture_output=True)
+
+        tell("instrumentation", "on")
+        load()
+        tell("zero")
+        load()
+        tell("dump")
+    seen, asked = callgrind_totals(tmp_path / "counts.1", REQUESTS), body_demand(spec.body("lookup"))
+    floor = 2e-4 * asked.instructions
+    print(
+        f"\n{name} at {cache}: {seen}, asked {asked.instructions, asked.code_misses(cache), asked.data_misses(cache)}"
+    )
+    assert seen["Ir"] == pytest.approx(asked.instructions, rel=0.1)
+    assert seen["I1mr"] == pytest.approx(asked.code_misses(cache), rel=0.1, abs=0.1 * floor)
+    assert seen["D1mr"] + seen["D1mw"] == pytest.approx(asked.data_misses(cache), rel=0.1, abs=0.1 * floor)
