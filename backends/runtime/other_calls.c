@@ -43,7 +43,9 @@ CALL_STEP(mmap) {
     }
     size = round_up(size, PAGE);
     long mapped = system_call(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    if (likely(mapped > 0)) mappings[belongings->mapping_count++] = (struct region){(char *)mapped, size};
+    if (unlikely(mapped <= 0)) return;
+    *(volatile char *)mapped = 1; /* a mapping is made to be used, and its page tables are most of its cost */
+    mappings[belongings->mapping_count++] = (struct region){(char *)mapped, size};
 }
 
 /* The end of the latest mapping, or all of it for size 0. With nothing mapped, a page that no process can have. */
@@ -69,6 +71,10 @@ PLAIN_CALL(getsockname, socket_of(request), &(struct sockaddr_in6){0}, &(socklen
 PLAIN_CALL(getpeername, socket_of(request), &(struct sockaddr_in6){0}, &(socklen_t){sizeof(struct sockaddr_in6)})
 PLAIN_CALL(ioctl, socket_of(request), FIONREAD, &(int){0})
 PLAIN_CALL(recvfrom, socket_of(request), &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT)
+
+/* The spare socket neither listens nor is connected, so these fail: as an accept does that finds no client. */
+PLAIN_CALL(accept4, spare_socket, NULL, NULL, SOCK_NONBLOCK)
+PLAIN_CALL(shutdown, spare_socket, SHUT_WR)
 
 CALL_STEP(epoll_ctl) {
     if (request->connection && poller_restate(worker, request->connection)) return;

@@ -42,6 +42,7 @@ MEMORY_CALLS = ("mmap", "munmap", "madvise", "mprotect", "brk")
 # These act on the request's connection, and change nothing.
 SOCKET_CALLS = ("getsockopt", "setsockopt", "getsockname", "getpeername", "ioctl", "epoll_ctl", "recvfrom")
 OTHER_CALLS = (
+    *("accept4", "shutdown"),
     *("futex", "epoll_wait", "poll", "sched_yield", "getpid", "gettid", "getppid", "getuid", "getrusage"),
     *("getrandom", "clock_gettime", "rt_sigprocmask", "rt_sigaction", "setitimer", "timerfd_settime", "kill"),
 )

@@ -36,7 +36,7 @@ _STAND_INS = {
     **dict.fromkeys(("tkill", "tgkill"), "kill"),
     **dict.fromkeys(SLEEPS, "sleep"),
     **{"lstat": "stat", "readlinkat": "readlink", "preadv2": "preadv", "pwritev2": "pwritev"},
-    **{"alarm": "setitimer", "times": "getrusage"},
+    **{"alarm": "setitimer", "times": "getrusage", "accept": "accept4"},
 }
 _SIZED_BY_SECOND_ARGUMENT = ("mmap", "munmap", "madvise", "mprotect")
 _TRANSFERS = (*FILE_READS, *FILE_WRITES)

@@ -15,7 +15,7 @@ from dslc.profilers.skeleton.evidence import Evidence, within
 from dslc.profilers.skeleton.files import Files
 from dslc.profilers.skeleton.groups import Group
 from dslc.profilers.skeleton.ledger import Activity, Ledger
-from dslc.profilers.skeleton.replay import Signature, signature_of
+from dslc.profilers.skeleton.replay import Signature, Use, signature_of
 from dslc.profilers.skeleton.threads import Thread, is_bell
 
 # What the C library does to start and end any thread or process, the clone's too.
@@ -62,6 +62,7 @@ class Walk:
             if exchange.writes:
                 self._answered[last].append(exchange)
             self._spans.setdefault(exchange.connection, [exchange.reads[0], last])[1] = last
+        self._dismissed = {exchange.connection for exchange in evidence.exchanges if exchange.request.last}
         self._causes = [self._wakeup]
         self._pending: list[Exchange] = []
         self._position = 0
@@ -85,7 +86,10 @@ class Walk:
                 self._end_turn(call)
             elif target and target.kind == "connection":
                 self._on_connection(index, call, target)
-            elif call.name not in ACCEPTS and call.name not in THREAD_UPKEEP:
+            elif call.name in ACCEPTS:
+                if call.result == -errno.EAGAIN and group.io != "polling":  # a clone accepts once for each wakeup
+                    self._charge([self._accept], call, target)
+            elif call.name not in THREAD_UPKEEP:
                 self._charge(self._causes, call, target)
 
     def _take_up(self, causes: list[Activity]) -> None:
@@ -111,6 +115,8 @@ class Walk:
         first, last = self._spans.get(connection) or (connection.calls[-1],) * 2
         if call.name in ACCEPTS:
             self._take_up([self._accept])
+        elif call.name in READS and self._is_speculative(index, call, connection):
+            self._charge([self._accept if index < first else self._close], call, connection)
         elif call.name in READS:
             self._on_read(index, call, connection)
         elif call.name in WRITES:
@@ -121,12 +127,21 @@ class Walk:
         elif call.name in ("close", "shutdown"):
             if self._group.role == "serves" and index > first:
                 self._take_up([self._close])
+            if call.name == "shutdown":
+                self._charge([self._close], call, connection)
         elif index < first or self._group.role == "accepts":
             self._charge([self._accept], call, connection)
         else:
             self._charge(
                 [self._close] if index > last and self._causes == [self._wakeup] else self._causes, call, connection
             )
+
+    def _is_speculative(self, index: int, call: Call, connection: Descriptor) -> bool:
+        """A clone neither tries a new connection before it is ready, nor lingers on one that it is to close."""
+        if connection not in self._spans or self._group.io == "polling":
+            return False
+        first, last = self._spans[connection]
+        return (index < first and call.result == -errno.EAGAIN) or (index > last and connection in self._dismissed)
 
     def _on_read(self, index: int, call: Call, connection: Descriptor) -> None:
         if completed := self._completed.get(index):
@@ -171,7 +186,11 @@ class Walk:
         ledger.runs[self._accept] = ledger.runs[self._close] = connections
         if self._group.role == "serves":
             if self._group.io == "epoll":
-                ledger.forgive(self._accept, Signature("epoll_ctl"), connections)
+                # Some servers begin to watch a connection only once it has nothing to read.
+                watching = Signature("epoll_ctl")
+                at_accept = ledger.tallies[self._accept].get(watching, Use()).count
+                ledger.forgive(self._accept, watching, connections)
+                self._forgive_everywhere(watching, max(0.0, connections - at_accept))
             if self._declared.trigger == "oneshot":
                 self._forgive_everywhere(Signature("epoll_ctl"), self._reads)
             if self._declared.wake and not self._hands_off:

@@ -14,11 +14,11 @@ _CYCLE_BITS = 3
 
 
 class Conditions:
-    def __init__(self, usually_taken: float, stalls: float, chased: bool, random: Random) -> None:
+    def __init__(self, usually_taken: float, learnable: float, chased: bool, random: Random) -> None:
         self._random, self._chased = random, chased
         self._taken = Dither(usually_taken)
         # A short cycle defeats a small predictor as chance does, but a real one learns it.
-        self._learnable = Dither(min(1.0, max(0.0, -stalls) / 4))
+        self._learnable = Dither(learnable)
         self._used = 0
 
     def restart(self) -> None:

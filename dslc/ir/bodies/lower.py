@@ -57,7 +57,7 @@ def lower_bodies(spec: Spec, service: Service, isa: str | None = None) -> BodyPr
         warnings += [f"body {target.body.name}: {warning}" for warning in found]
 
     program = BodyProgram(
-        bodies=lay_out(bodies, targets[0].stalls, tuning.code_conflicts, Random(seed)),
+        bodies=lay_out(bodies, targets[0], tuning.code_conflicts, Random(seed)),
         data=data.rings,
         string_bytes=_string_bytes(bodies, len(data.rings)),
         entries=tuple(entries),

@@ -13,6 +13,7 @@ from dslc.ir.bodies.targets import Target
 from dslc.model.demand import RAREST_BRANCH, BranchKind, branch_kinds
 
 _MOST_VARYING = 0.9  # some branches must stay steady: they hold the code together
+_LEARNT_BY_SMALL = 0.17  # of the misses on short cycles, which even a small predictor avoids
 
 
 class Varying(NamedTuple):
@@ -45,10 +46,11 @@ def plan_branches(target: Target) -> dict[Varying, float]:
             counts[varying] = counts.get(varying, 0.0) + branches * kind.share * share
     if target.branch_misses is not None:
         missed = sum(count * varying.kind.missed for varying, count in counts.items())
-        if missed > target.branch_misses:
-            counts = {varying: count * target.branch_misses / missed for varying, count in counts.items()}
+        wanted = target.branch_misses / (1 - _LEARNT_BY_SMALL * target.learnable)
+        if missed > wanted:
+            counts = {varying: count * wanted / missed for varying, count in counts.items()}
         else:
-            counts = _with_more_misses(counts, target.branch_misses - missed, branches)
+            counts = _with_more_misses(counts, wanted - missed, branches)
     return {varying: count for varying, count in counts.items() if count > 1e-9}
 
 

@@ -42,10 +42,12 @@ class Selector:
         self._target, self._data, self._per_line, self._vex = target, data, per_line, vex
         self._random = Random(seed)
         self._operands = Operands(data, share, target.stalls, self._random)
-        self._conditions = Conditions(target.body.branches.usually_taken, target.stalls, share.chased > 0, self._random)
-        self._taken = Dither(target.body.branches.usually_taken)
+        self._conditions = Conditions(
+            target.body.branches.usually_taken, target.learnable, share.chased > 0, self._random
+        )
+        self._taken = Dither(target.body.branches.usually_taken * (1 - target.ease))
         self._varying = plan_branches(target)
-        self._ticking = target.stalls < 0 or any(varying.period for varying in self._varying)
+        self._ticking = target.learnable > 0 or any(varying.period for varying in self._varying)
         self._sited = tuple(share.rings)
         mix = _with_paired_calls(target.mix)
         self._members = {family: [name for name in names if name in mix] for family, names in _MEMBERS.items()}

@@ -47,6 +47,16 @@ class Target:
         """Requests between two runs, for a body that runs as seldom as a timer does; else zero."""
         return 1 / self.runs[0] if self.runs[0] < _SELDOM else 0.0
 
+    @property
+    def learnable(self) -> float:
+        """The share of chance branches that follow a short cycle instead: all of them at `stalls` of 1/8."""
+        return min(1.0, max(0.0, -self.stalls / 3))
+
+    @property
+    def ease(self) -> float:
+        """How far the code is straightened for a real front end: from 0 at `stalls` of 1/4, to 1 at 1/16."""
+        return min(1.0, max(0.0, -self.stalls / 2 - 1))
+
     def less(self, cost: Cost) -> Target:
         """What is left once something else has spent `cost`."""
         spent = {"load": -cost.loads, "store": -cost.stores, "branch": -cost.branches}

@@ -107,19 +107,19 @@ def _gaps(run: Simulated, expected: Expected, warmed_by: float) -> list[Gap]:
         for name in COUNTS
         if name in expected.counts
     ]
-    curves = run.curves()
+    curves, unified_sizes = run.curves(), expected.curves.get("unified_misses", {})
     for name in ("code_misses", "data_misses"):
-        for size, wanted in expected.curves.get(name, {}).items():
+        for size, own in expected.curves.get(name, {}).items():
+            # Caches of the larger sizes hold code too. That is what must match, where data makes most of its misses.
+            unified = name == "data_misses" and size in unified_sizes and own > unified_sizes[size] / 2
+            source = "unified_misses" if unified else name
+            measured, wanted = curves[source][size], expected.curves[source][size]
             # A cache that the warm-up could not fill twice over still misses for being cold.
             warm = size <= 64 * KiB or expected.curves[name].get(size // 2, 0.0) * warmed_by * LINE > 2 * size
             # Code that all but fits a cache larger than any first level is left to the unified curve.
             settled = name == "code_misses" and size > _NARROW_CACHE and wanted < floor
             if size < _SMALLEST_CACHE or not warm or settled:
                 continue
-            measured = curves[name][size]
-            if name == "data_misses" and size in expected.curves.get("unified_misses", {}):
-                # Caches of these sizes hold code too, so that is what must match.
-                measured, wanted = curves["unified_misses"][size], expected.curves["unified_misses"][size]
             tolerance = _CURVE_TOLERANCE * (4 if size < NEAR or size in _BETWEEN_LEVELS else 1)
             gaps.append(Gap(name, size, measured, wanted, floor, tolerance))
         if _NARROW_CACHE in (narrow := expected.curves.get(f"{name}_4way", {})):
