@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dslc.model.distributions import Constant
+from dslc.model.fields import MiB
 from dslc.model.rewriting import rewrite
 from dslc.model.schema import Field
 from dslc.model.service import Handler
@@ -24,6 +25,8 @@ from dslc.profilers.skeleton.traffic import LOAD, declare_load
 from dslc.profilers.skeleton.turns import TurnCutter
 from dslc.profilers.workload import Server, Workload
 from dslc.progress import Progress
+
+_GROWING = 1.1
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,12 @@ def _profile(server: Server, evidence: Evidence | None, progress: Progress) -> S
         draft = draft_service(evidence, workload.name)
     for warning in draft.warnings:
         progress.warn(warning)
+    first, last = (runs.times[at].figure.resident for at in (0, -1))
+    if last > _GROWING * first + MiB:
+        progress.warn(
+            f"the server's memory grew from {first // MiB} to {last // MiB} MiB over {len(runs.times)} runs, "
+            "and a clone's stays as it is; fill the server in the set-up"
+        )
     service = replace(
         draft.service,
         resident=round_size(runs.times[-1].figure.resident),

@@ -86,7 +86,8 @@ def plan_code(targets: list[Target], densities: list[float], site_spans: list[fl
 
 
 def _aim(working_set: int) -> float:
-    return NEAR_AIM if working_set == NEAR else AIM
+    """Code fills a first-level cache's sets more evenly than data does, but the runtime's lies anywhere."""
+    return (NEAR_AIM + AIM) / 2 if working_set == NEAR else AIM
 
 
 def _walked_once(target: Target, rings: int) -> Stream:

@@ -55,32 +55,43 @@ void caches_start(void)
     directory = zeroed(sizeof *directory << DIRECTORY_BITS);
 }
 
-/* Returns the first level that held the line. */
-static inline UInt touch(const struct ladder *ladder, ULong line, UInt ways)
+typedef Int four_tags __attribute__((vector_size(16)));
+typedef float four_flags __attribute__((vector_size(16)));
+
+static inline UInt matches(four_tags tags, Int tag) { return (UInt)__builtin_ia32_movmskps((four_flags)(tags == tag)); }
+
+/* Moves the first `count` tags one way back, behind `first`. */
+static inline four_tags pushed_back(four_tags tags, Int first, Int count)
 {
-    UInt tag = (UInt)line, hit = ladder->levels;
+    four_tags moved = __builtin_shuffle(tags, (four_tags){0}, (four_tags){4, 0, 1, 2}) | (four_tags){first};
+    four_tags chosen = (four_tags){0, 1, 2, 3} <= count;
+    return (moved & chosen) | (tags & ~chosen);
+}
+
+/* Returns the first level that held the line. A set is handled whole, as branches on its ways would be mispredicted. */
+static inline __attribute__((always_inline)) UInt touch(const struct ladder *ladder, ULong line, UInt ways)
+{
+    Int tag = (Int)line;
+    UInt missed_levels = 0;
     for (UInt level = 0; level < ladder->levels; level++) {
-        UInt *set = ladder->tags[level] + (SizeT)(tag & ((ladder->first_sets << level) - 1)) * ways;
-        UInt pushed = set[0];
-        if (pushed == tag) /* the most recent here, so in all larger caches too */
-            return level < hit ? level : hit;
-        set[0] = tag;
-        for (UInt way = 1; way < ways; way++) {
-            UInt held = set[way];
-            set[way] = pushed;
-            if (held == tag) {
-                hit = level < hit ? level : hit;
-                break;
-            }
-            pushed = held;
-        }
+        UInt *set = ladder->tags[level] + (SizeT)((UInt)tag & ((ladder->first_sets << level) - 1)) * ways;
+        if (set[0] == (UInt)tag) /* the most recent here, so in all larger caches too */
+            break;
+        four_tags *halves = (four_tags *)set, recent = halves[0];
+        UInt found = matches(recent, tag) | (ways > 4 ? matches(halves[1], tag) << 4 : 0);
+        Int way = __builtin_ctz(found | 1u << ways);
+        halves[0] = pushed_back(recent, tag, way);
+        if (ways > 4)
+            halves[1] = pushed_back(halves[1], recent[3], way - 4);
+        missed_levels += !found;
     }
-    return hit;
+    return missed_levels;
 }
 
 static void touch_others(ULong line, UInt level, const struct ladder *narrow, UInt *narrow_counts)
 {
-    narrow_counts[touch(narrow, line, NARROW_WAYS)]++;
+    if (level > 1) /* a line that 2 KiB holds is too recent for its order to matter */
+        narrow_counts[touch(narrow, line, NARROW_WAYS)]++;
     if (level > FIRST_LEVEL)
         now.unified[touch(&unified, line, WAYS)]++;
 }
@@ -148,7 +159,7 @@ static void note_pattern(Addr address, ULong line)
 /* After a system call or a fault, a missed line may not be mapped. */
 void forget_misses(void) { readable_misses = 0; }
 
-static inline void access(Addr address, UWord size, Bool writes)
+static __attribute__((noinline)) void access_in_full(Addr address, UWord size, Bool writes)
 {
     ULong line = address >> LINE_BITS, end = (address + size - 1) >> LINE_BITS;
     UInt level = touch(&data, line, WAYS);
@@ -172,6 +183,16 @@ static inline void access(Addr address, UWord size, Bool writes)
         history_of(line)->writer = (UShort)now.thread;
     }
     now.data[level]++;
+}
+
+/* Half of all accesses are to the latest line of their set, which changes nothing. */
+static inline void access(Addr address, UWord size, Bool writes)
+{
+    UInt tag = (UInt)(address >> LINE_BITS), set = tag & (data.first_sets - 1);
+    if (data.tags[0][set * WAYS] == (UInt)((address + size - 1) >> LINE_BITS) && !(writes && many_threads))
+        now.data[0]++;
+    else
+        access_in_full(address, size, writes);
 }
 
 VG_REGPARM(2) void on_load(Addr address, UWord size)
