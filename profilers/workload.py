@@ -39,7 +39,11 @@ class Workload:
     @property
     def portable_load(self) -> str:
         """With `{port}` where the command names the port as a number, so that it can be aimed at a clone."""
-        return self.load if "{port}" in self.load else re.sub(rf"(?<!\d){self.port}(?!\d)", "{port}", self.load)
+        if "{port}" in self.load:
+            return self.load
+        # The same number may also be a count, so one that is plainly a port comes first.
+        named, found = re.subn(rf"(:|-p ?|--port[ =]){self.port}(?!\d)", r"\g<1>{port}", self.load)
+        return named if found else re.sub(rf"(?<!\d){self.port}(?!\d)", "{port}", self.load)
 
     @contextlib.contextmanager
     def serving(

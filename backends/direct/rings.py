@@ -24,7 +24,7 @@ def start_label(name: str, ring: CodeRing) -> RingStart:
 def single_rings(rings: list[tuple[str, CodeRing]]) -> list[str]:
     pieces = [piece for name, ring in rings for piece in _pieces(name, ring, f".L{name}", f".L{name}_0")]
     starts = [f"\t.set {name}, .L{name}_0" for name, _ in rings]
-    return ["\t.p2align 12", "dslc_rings:", *_in_address_order(pieces, "dslc_rings"), *starts]
+    return ["\t.p2align 12", *_function("dslc_rings", _in_address_order(pieces, "dslc_rings")), *starts]
 
 
 def repeated_ring(name: str, ring: CodeRing) -> list[str]:
@@ -32,6 +32,7 @@ def repeated_ring(name: str, ring: CodeRing) -> list[str]:
     size, entry = ring.lines * LINE, next(ring.blocks).address
     prefix = f".L{name}_\\@"
     pieces = _pieces(name, ring, prefix, f"{prefix}_0 + {size}")
+    copies = [f"\t.rept {1 if copied_at_start(size, ring.copies) else ring.copies}", f"\t{name}_copy", "\t.endr"]
     return [
         f"\n\t.macro {name}_copy",
         f"{prefix}:",
@@ -39,13 +40,13 @@ def repeated_ring(name: str, ring: CodeRing) -> list[str]:
         f"\t.org {prefix} + {size}, {_TRAP}",
         "\t.endm",
         "\t.p2align 6",
-        f"{name}:",
-        f"\t.rept {1 if copied_at_start(size, ring.copies) else ring.copies}",
-        f"\t{name}_copy",
-        "\t.endr",
-        f"\t.fill {entry}, 1, {_TRAP}",
-        f"\tjmp {name} + {entry}",
+        *_function(name, [*copies, f"\t.fill {entry}, 1, {_TRAP}", f"\tjmp {name} + {entry}"]),
     ]
+
+
+def _function(name: str, lines: list[str]) -> list[str]:
+    """With a type and a size, so that profilers see one function and not one for each block."""
+    return [f"\t.type {name}, @function", f"{name}:", *lines, f"\t.size {name}, . - {name}"]
 
 
 def _in_address_order(pieces: list[tuple[int, list[str]]], origin: str) -> list[str]:

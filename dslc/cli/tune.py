@@ -28,17 +28,17 @@ def command(
     With the flags of `profile`, user time is tuned against the live original.
     """
     from dslc.lab.tune import tune
-    from dslc.model.demand import uses
+    from dslc.model.demand import service_demand
     from dslc.model.editing import with_tuning
     from dslc.model.imports import read_spec_bytes
     from dslc.syntax.source import decode_text
 
     spec = read_spec(spec_path)
     require_writable(spec_path)
-    services = [service for service in spec.services if service.listeners and uses(spec, service)]
+    services = [each for each in spec.services if each.listeners and service_demand(spec, each).instructions]
     live = any((server, port, load, setup, recipe, recipes))
     if not services:
-        raise DslcError(f"{spec_path} has no service that listens and runs a body", "Give a handler a `compute` step.")
+        raise DslcError(f"{spec_path} has no service whose load reaches a body", "Give a handler a `compute` step.")
     if live and len(services) > 1:
         context.fail("one original cannot stand for a spec with several services")
     progress = console.ConsoleProgress()

@@ -75,6 +75,8 @@ def _keep(channel: int, grace: float, cpus: list[int], open_files: int, argv: li
     except OSError as error:
         report(f"failed {error.errno}")
         return
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # meant for dslc, whose end closes the socket
+        signal.signal(number, signal.SIG_IGN)
     report(f"started {child}")
     _thread.start_new_thread(stop_when_told, ())
     with contextlib.suppress(ChildProcessError):

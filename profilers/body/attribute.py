@@ -23,6 +23,7 @@ from dslc.profilers.calls import Turn
 _MINOR_SHARE = 0.015  # of all instructions; such an activity runs the main body
 _ENOUGH_EXPIRIES = 5
 _GROWTH_UNDER_LOAD = 1.5
+_MOST_OF_WAKEUPS = 0.9  # of any figure; a burst of other work in the short run at one connection can suggest more
 _DENSEST_MISSES = 0.22  # an instruction: a body can make no more
 _DISTINCT_BATCHING = 0.15  # wakeups a request by which two loads must differ to tell anything
 _LEAST_SINGLE_REQUESTS = 200
@@ -202,7 +203,7 @@ def _balance(
             factor = (single[1] * working - total * working_single) / (
                 waking_single * working - waking * working_single
             )
-        factor = np.clip(np.nan_to_num(factor), 0, total / np.maximum(waking, 1e-30))
+        factor = np.clip(np.nan_to_num(factor), 0, _MOST_OF_WAKEUPS * total / np.maximum(waking, 1e-30))
         is_miss = np.array([key == "visits" or (isinstance(key, tuple) and key[0] in LADDERS) for key in keys])
         densest = _DENSEST_MISSES * factor[at] * waking[at] / np.maximum(waking, 1e-30)
         factor = np.where(is_miss, np.minimum(factor, densest), factor)

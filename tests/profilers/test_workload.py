@@ -4,6 +4,7 @@ import pytest
 
 from dslc.errors import DslcError
 from dslc.host.ports import is_listening
+from dslc.profilers.workload import Workload
 from tests.support.skeletons import needs, redis_workload, traced
 
 pytestmark = needs("redis-server")
@@ -26,6 +27,11 @@ def test_each_failure_names_its_cause_and_leaves_no_server(changes, cause):
         server.run_load()
     assert raised.value.remedy
     assert not is_listening(workload.port)
+
+
+def test_a_count_that_equals_the_port_stays_a_count():
+    workload = Workload(("server",), 5000, "ab -n 5000 http://127.0.0.1:5000/")
+    assert workload.portable_load == "ab -n 5000 http://127.0.0.1:{port}/"
 
 
 def test_a_port_in_use_is_refused():

@@ -14,7 +14,7 @@ from dslc.lab.load import LoadGenerator, load_generator, takes_real_clients
 from dslc.lab.simulate import simulate_clone
 from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, observed_reference
 from dslc.lab.tune.simulated import Round, corrected, judge_round
-from dslc.model.demand import correction_groups, uses
+from dslc.model.demand import correction_groups, service_demand, uses
 from dslc.model.measured import Tuning
 from dslc.model.service import Service
 from dslc.model.spec import Load, Spec
@@ -107,9 +107,10 @@ class _Tuner:
 
 def tune(spec: Spec, service: Service, progress: Progress, original: Workload | None = None) -> Tuned:
     """With the `original` at hand, user time is tuned against it; else against `observed`, where that holds."""
-    if not uses(spec, service):
+    if not service_demand(spec, service).instructions:
         raise DslcError(
-            f"service {service.name} runs no body, so there is nothing to tune", "Give a handler a `compute` step."
+            f"under its load, service {service.name} runs no body, so there is nothing to tune",
+            "Give a `compute` step to a handler that the load reaches.",
         )
     load = spec.first_load(service) or Load(name="tuning", target=service.name)
     with tempfile.TemporaryDirectory(prefix="dslc-tune-") as folder, load_generator(spec, load) as generator:
