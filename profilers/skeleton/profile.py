@@ -26,7 +26,7 @@ from dslc.profilers.skeleton.turns import TurnCutter
 from dslc.profilers.workload import Server, Workload
 from dslc.progress import Progress
 
-_GROWING = 1.1
+_GROWING = 1.05
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ def _profile(server: Server, evidence: Evidence | None, progress: Progress) -> S
         draft = draft_service(evidence, workload.name)
     for warning in draft.warnings:
         progress.warn(warning)
-    first, last = (runs.times[at].figure.resident for at in (0, -1))
-    if last > _GROWING * first + MiB:
+    sizes = [run.figure.resident for run in runs.times[-2:]]
+    if sizes[-1] > _GROWING * sizes[0] + MiB // 2:
         progress.warn(
-            f"the server's memory grew from {first // MiB} to {last // MiB} MiB over {len(runs.times)} runs, "
+            f"the server's memory still grew in the last run, from {sizes[0] // MiB} to {sizes[-1] // MiB} MiB, "
             "and a clone's stays as it is; fill the server in the set-up"
         )
     service = replace(
