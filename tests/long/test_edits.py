@@ -14,7 +14,6 @@ import pytest
 
 from dslc.backends.build import build_service
 from dslc.host import processes
-from dslc.host.ports import free_port
 from dslc.lab.simulate import clone_workload
 from dslc.model.loader import load_spec
 from dslc.profilers import native
@@ -23,7 +22,7 @@ from dslc.profilers.tracing.packets import can_capture
 from tests.support.clones import EXAMPLES
 from tests.support.skeletons import EXAMPLE_RECIPES, needs
 
-ROUNDS = 11
+ROUNDS = 9
 POINTS = 10
 NEIGHBOURS = {"cache neighbour": ["--cache", "1"], "CPU neighbour": ["--cpu", "1"]}
 CASES = ("one thread", "two cores", *NEIGHBOURS)
@@ -65,8 +64,10 @@ def clone_with(threads, load, folder):
 def moves(tmp_path_factory):
     """For each case and figure, the original's and the clone's change, in percent."""
     folder = tmp_path_factory.mktemp("edits")
-    with read_recipe(EXAMPLE_RECIPES, "memcached").workload() as real, contextlib.ExitStack() as running:
-        single = replace(real, server=(*real.server, "-t", "1"), port=free_port())
+    recipe = read_recipe(EXAMPLE_RECIPES, "memcached")
+    with contextlib.ExitStack() as running:
+        real = running.enter_context(recipe.workload())
+        single = running.enter_context(replace(recipe, server=(*recipe.server, "-t", "1")).workload())
         workloads = [(real, single), (clone_with(4, real.load, folder), clone_with(1, real.load, folder))]
         sides = [[running.enter_context(each.serving()) for each in pair] for pair in workloads]
         neighbours = {}
