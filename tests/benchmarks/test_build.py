@@ -41,7 +41,7 @@ def test_a_million_instructions_beside_gcc(tmp_path):
     count, distinct = generated(path)
     ours, _ = best_run([*DSLC, "build", path, "-o", tmp_path / "a"], tmp_path, 1)
     # Branches and labels are left out, which can only help gcc.
-    plain = re.findall(r"^\t(?:pad \d; )?((?:mov|add|sub|xor|test|lea) [^{\\\n]*%r\w+\)?)$", assembly(path), re.M)
+    plain = re.findall(r"^\t(?:pad \d; )?((?:mov|add|sub|xor|test) [^{\\\n]*%r\w+\)?)$", assembly(path), re.M)
     statements = "".join(f'__asm__ volatile("{line}");\n' for line in islice(cycle(plain), count))
     (tmp_path / "a.c").write_text(f"void body(void) {{\n{statements}}}\n")
     began = time.perf_counter()

@@ -14,12 +14,13 @@ from dslc.model.units import three_digits
 from tests.support.commands import DSLC, ROOT
 
 PEAK_MEMORY = """
-import resource, sys
+import re, sys
 from dslc.cli.main import main
 try:
     main()
 finally:
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)
+    # Not ru_maxrss, which starts at the parent's size.
+    print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr)
 """
 
 

@@ -1,18 +1,19 @@
 """The whole clone of kv.svc, under callgrind and a real client, does what the spec's definitions give."""
 
 import subprocess
+import time
 
 import pytest
 
 from dslc.backends.build import build_service
 from dslc.lab.run import running
-from dslc.model.demand import body_demand
+from dslc.model.demand import body_demand, total, uses
 from dslc.model.fields import KiB, MiB
 from dslc.model.loader import load_spec
 from tests.support.bodies import callgrind_totals
 from tests.support.clones import EXAMPLES, needs
 
-REQUESTS = 1500
+REQUESTS, PIPELINE = 1500, 50  # which also fixes the number of wakeups
 
 
 @needs("valgrind", "redis-benchmark")
@@ -30,20 +31,20 @@ def test_gets_under_callgrind(name, cache, tmp_path):
             subprocess.run(["vgdb", f"--vgdb-prefix={tmp_path}/vgdb", *order], check=True, capture_output=True)
 
         def load():
-            # In one batch the wakeups' and the timer's part is small, and the handler's own figures show.
-            options = ["-q", "-t", "get", "-c", "1", "-P", "50", "-n", str(REQUESTS), "-p", str(clone.port)]
+            options = ["-q", "-t", "get", "-c", "1", "-P", str(PIPELINE), "-n", str(REQUESTS), "-p", str(clone.port)]
             subprocess.run(["redis-benchmark", *options], check=True, capture_output=True)
 
         tell("instrumentation", "on")
         load()
         tell("zero")
+        began = time.monotonic()
         load()
         tell("dump")
-    seen, asked = callgrind_totals(tmp_path / "counts.1", REQUESTS), body_demand(spec.body("lookup"))
+        rate = REQUESTS / (time.monotonic() - began)
+    seen = callgrind_totals(tmp_path / "counts.1", REQUESTS)
+    besides = [use for use in uses(spec, spec.services[0], 1 / PIPELINE, rate) if use.place != "request"]
+    asked = total([(body_demand(spec.body("lookup")), 1), *((body_demand(u.body), u.per_request) for u in besides)])
     floor = 2e-4 * asked.instructions
-    print(
-        f"\n{name} at {cache}: {seen}, asked {asked.instructions, asked.code_misses(cache), asked.data_misses(cache)}"
-    )
     assert seen["Ir"] == pytest.approx(asked.instructions, rel=0.1)
     assert seen["I1mr"] == pytest.approx(asked.code_misses(cache), rel=0.1, abs=0.1 * floor)
     assert seen["D1mr"] + seen["D1mw"] == pytest.approx(asked.data_misses(cache), rel=0.1, abs=0.1 * floor)
