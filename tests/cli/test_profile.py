@@ -57,6 +57,7 @@ def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
     recipe = f'[recipe.r]\nserver = "redis-server --port {port} --dir {{dir}} --daemonize yes --pidfile {{dir}}/pid"'
     (tmp_path / "dslc.toml").write_text(f'version = 1\n{recipe}\nport = {port}\nload = "sleep 60"')
     argv, environment = [*DSLC, "profile", "-o", "out.svc", "--recipe", "r"], os.environ | {"TMPDIR": str(tmp_path)}
+    argv = ["env", "--default-signal=INT", *argv]  # a shell's background job ignores it
     with subprocess.Popen(argv, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True) as dslc:
         assert wait_for_port(port, 60, lambda: dslc.poll() is None)
         dslc.send_signal(signal.SIGINT)

@@ -27,7 +27,8 @@ def test_every_system_call_is_made_once_and_succeeds():
     start = max(index for index, (_, name, _) in enumerate(calls) if name == "openat")
     made = calls[start : start + len(names)]
     assert [name for _, name, _ in made] == names
-    assert {name for _, name, rest in made if "= -1" in rest} <= {"readlink", "recvfrom"}  # no link, and no data
+    # There is no link, no data and no client, and the connection must stay open.
+    assert {name for _, name, rest in made if "= -1" in rest} <= {"readlink", "recvfrom", "accept4", "shutdown"}
     assert '"d./d./data"' in made[0][2]
 
 
