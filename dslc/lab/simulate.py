@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dslc.errors import DslcError
 from dslc.host.ports import free_port
 from dslc.host.processes import split_cpus
-from dslc.lab.load import LoadGenerator
+from dslc.lab.load import LoadGenerator, LoadProgress
 from dslc.model.fields import SECOND, MiB
+from dslc.model.service import Service
 from dslc.profilers.body.counters import table
 from dslc.profilers.body.records import ProcessRecords
 from dslc.profilers.body.session import Phase, Session, instrumented
@@ -24,6 +26,7 @@ _WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select"
 _PATIENCE = 60 * SECOND
 _SPARSE = 0.2  # of the full rate
 _MOST_RECORDS = 150 * MiB
+_LEAST_REQUESTS, _LONGEST_PHASE = 1000, 12.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,44 @@ def simulate_clone(
         requests[Phase.IDLE] = drive(session, Phase.IDLE, sparse_seconds, 1, _SPARSE * requests[Phase.LOADED] / seconds)
         session.enter(Phase.OFF)
     return _simulation(session, lambda _, phase: requests.get(phase, 0), warmed_by)
+
+
+def starts_workers_for_connections(service: Service) -> bool:
+    return any(group.count == "per_connection" for group in service.threads)
+
+
+def simulate_connected(executable: Path, generator: LoadGenerator, *, warm: float, seconds: float) -> Simulation:
+    """As `simulate_clone`, over connections that stay open, for a clone in which each new one starts a cold worker."""
+    workload = clone_workload(executable)
+    marks: list[LoadProgress] = []
+
+    def follow(now: LoadProgress) -> None:
+        since = marks[-1] if marks else replace(now, seconds=0.0, requests=0)
+        elapsed, wanted = now.seconds - since.seconds, seconds if marks else warm
+        if elapsed >= wanted and (now.requests - since.requests >= _LEAST_REQUESTS or elapsed >= _LONGEST_PHASE):
+            session.enter(Phase.OFF if marks else Phase.LOADED)
+            marks.append(now)
+        if len(marks) == 2:
+            raise _Measured
+
+    with instrumented(workload) as session:
+        session.enter(Phase.WARMING)
+        limit = round((warm + seconds + 3 * _LONGEST_PHASE) * SECOND)
+        with contextlib.suppress(_Measured):
+            generator.run(
+                workload.port, cpus=split_cpus()[1], on_progress=follow, rate=0, duration=limit, patience=_PATIENCE
+            )
+
+    def requests(trace: Trace, phase: Phase) -> float:
+        if phase != Phase.LOADED or len(marks) < 2:
+            return 0
+        return (marks[1].requests - marks[0].requests) / (marks[1].seconds - marks[0].seconds) * trace.seconds(phase)
+
+    return _simulation(session, requests, marks[0].requests if marks else None)
+
+
+class _Measured(Exception):
+    """Ends the load."""
 
 
 def simulate_workload(workload: Workload, wire_bytes: float, *, seconds: float) -> Simulation:

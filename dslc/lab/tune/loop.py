@@ -11,7 +11,7 @@ from dslc.backends.build import build_service
 from dslc.errors import DslcError
 from dslc.lab.expect import is_as_profiled
 from dslc.lab.load import LoadGenerator, load_generator, takes_real_clients
-from dslc.lab.simulate import simulate_clone
+from dslc.lab.simulate import simulate_clone, simulate_connected, starts_workers_for_connections
 from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, observed_reference
 from dslc.lab.tune.simulated import Round, corrected, judge_round
 from dslc.model.demand import correction_groups, service_demand, uses
@@ -70,14 +70,17 @@ class _Tuner:
             self.rounds += 1
             with self.progress.stage(f"Tuning, round {self.rounds}: simulated figures"):
                 clone = self.build(tuning, "clone")
-                simulation = simulate_clone(
-                    clone,
-                    self.generator,
-                    warm=_WARM_SECONDS,
-                    seconds=_LOADED_SECONDS,
-                    single_seconds=single,
-                    sparse_seconds=sparse,
-                )
+                if starts_workers_for_connections(self.service):
+                    simulation = simulate_connected(clone, self.generator, warm=_WARM_SECONDS, seconds=_LOADED_SECONDS)
+                else:
+                    simulation = simulate_clone(
+                        clone,
+                        self.generator,
+                        warm=_WARM_SECONDS,
+                        seconds=_LOADED_SECONDS,
+                        single_seconds=single,
+                        sparse_seconds=sparse,
+                    )
             rounds.append(judge_round(self.spec, self.service, tuning, simulation))
             self.progress.note(f"Furthest off: {max(rounds[-1].loaded, key=lambda gap: gap.excess)}")
         return rounds

@@ -8,7 +8,7 @@ from pathlib import Path
 from dslc.errors import DslcError
 from dslc.lab.expect import Expected, as_observed, as_written
 from dslc.lab.load import LoadGenerator
-from dslc.lab.simulate import Simulation, simulate_clone
+from dslc.lab.simulate import Simulation, simulate_clone, simulate_connected, starts_workers_for_connections
 from dslc.lab.validate.verdicts import Validation, compare, skip
 from dslc.model.body import LINE
 from dslc.model.demand import uses
@@ -58,7 +58,8 @@ def judge_by_spec(
     The clone warms up for `seconds`, and is counted for as long again.
     """
     with progress.stage("Simulating the clone"):
-        clone = simulate_clone(executable, generator, warm=seconds, seconds=seconds)
+        simulate = simulate_connected if starts_workers_for_connections(service) else simulate_clone
+        clone = simulate(executable, generator, warm=seconds, seconds=seconds)
     observed = None if validation.edited else as_observed(spec, service, clone.loaded)
     validation.original.mix = _written_mix(spec, service, clone)
     _judge(validation, observed or as_written(spec, service, clone.loaded), clone, None, clone.warmed_by)

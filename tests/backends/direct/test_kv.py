@@ -30,15 +30,16 @@ def test_gets_under_callgrind(name, cache, tmp_path):
         def tell(*order):
             subprocess.run(["vgdb", f"--vgdb-prefix={tmp_path}/vgdb", *order], check=True, capture_output=True)
 
-        def load():
-            options = ["-q", "-t", "get", "-c", "1", "-P", str(PIPELINE), "-n", str(REQUESTS), "-p", str(clone.port)]
+        def load(connections):
+            options = ["-q", "-t", "get", "-c", str(connections), "-P", str(PIPELINE), "-n", str(REQUESTS)]
+            options += ["-p", str(clone.port)]
             subprocess.run(["redis-benchmark", *options], check=True, capture_output=True)
 
         tell("instrumentation", "on")
-        load()
+        load(6)  # so that every thread's buffers are warm
         tell("zero")
         began = time.monotonic()
-        load()
+        load(1)
         tell("dump")
         rate = REQUESTS / (time.monotonic() - began)
     seen = callgrind_totals(tmp_path / "counts.1", REQUESTS)
