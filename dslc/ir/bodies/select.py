@@ -203,7 +203,8 @@ class Selector:
             early = ring.segments > 1 and ahead > (position + 0.5) / len(self._sited)
             owed = quotas.owed(index) / ring.width
             count = math.ceil(owed - 1e-6) if early else round(owed)
-            if ends_loop and ring.segments > 1:
+            affordable = self._may_stretch or math.ceil(owed) * (ring.width + SITE_ACCESSES) <= room
+            if ends_loop and ring.segments > 1 and affordable:
                 # The rest of the ring can make up only so much.
                 count = math.ceil(owed - min(0.5, quotas.room_for_rare * self._straight_share / ring.width))
             elif ring.segments == 1 and ring.working_set:
