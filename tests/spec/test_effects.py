@@ -53,7 +53,8 @@ load open { target = s, rate = 10/s }
 load closed { target = s }
 """
 STATISTICS = """instructions = 500, mix = { load: 30%, store: 10%, branch: 15%, alu: 44%, rep: 1% }, repeats = 4
-  code = { 1KiB: 70%, 8KiB: 20%, 16KiB: 10% }, data = { 1KiB: 70%, 8KiB: 20%, 128KiB: 10% }, branches { usually_taken = 50% }
+  code = { 1KiB: 70%, 8KiB: 20%, 16KiB: 10% }, data = { 1KiB: 70%, 8KiB: 20%, 128KiB: 10% }
+  branches { usually_taken = 50% }
   dependencies { raw = { 2: 100% } }"""
 BASES = [
     parse_spec(BASE.replace("PROTOCOL", protocol).replace("MATCH", match).replace("STATISTICS", STATISTICS)).spec
