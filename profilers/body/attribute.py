@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 from dslc.model.demand import NEAR
 from dslc.model.fields import SECOND
 from dslc.profilers.body.counters import Figures, Key, scaled
 from dslc.profilers.body.records import LADDERS, Rows
+from dslc.profilers.body.regression import are_told_apart, regress
 from dslc.profilers.body.session import Phase
 from dslc.profilers.body.sums import Summer
 from dslc.profilers.body.trace import Trace, turn_of_calls
@@ -76,7 +76,10 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
         return None
     unsteady = [name for name in roles.background if _ticks_follow_load(counts, names, phases, name, trace, roles)]
     keep = _add_unseen_expiries(counts, names, phases, turns, trace, roles) | (phases != Phase.IDLE)
-    keep &= phases != Phase.CROWDED  # its connections evict each other, which no activity is to blame for
+    # A crowd's connections evict each other, which no activity is to blame for. But it may be all that shares wakeups.
+    if are_told_apart(counts[keep & (phases != Phase.CROWDED)], is_wakeup):
+        keep &= phases != Phase.CROWDED
+    costly = _with_costs_of_their_own(counts[keep], is_request, is_wakeup)
     sums = _summer(trace, turns, shapes)
     keys = sums.keys
     selections = np.array([phases == phase for phase in (Phase.LOADED, *_OTHER_LOADS)], float).T
@@ -91,8 +94,8 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
         elif _grows_under_load(own, phases == Phase.IDLE, sums, keys.index("instructions")):
             keep = np.where(own, phases == Phase.IDLE, keep)
 
-    first = _regress(counts * keep[:, None], sums(counts * keep[:, None]))
-    cost = first[:, keys.index("instructions")]
+    kept, instructions = counts * keep[:, None] * costly, keys.index("instructions")
+    cost = regress(kept, sums(kept), instructions)[:, instructions]
     main = int(np.argmax(cost * loaded * ~is_wakeup))
     minor = (cost * loaded < _MINOR_SHARE * (cost @ loaded)) & ~(
         is_wakeup & (cost * single > _MINOR_SHARE * (cost @ single))
@@ -103,8 +106,8 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     folding[minor] = 0
     folding[minor, main] = cost[minor] / cost[main]
     only_minor_timers = minor[np.isin(names, list(roles.timers))].all()
-    folded = (counts * (keep & ~(only_minor_timers & (phases == Phase.IDLE)))[:, None]) @ folding
-    each = _regress(folded, sums(folded))
+    folded = (kept * ~(only_minor_timers & (phases == Phase.IDLE))[:, None]) @ folding
+    each = regress(folded, sums(folded), instructions)
     requests = happened @ is_request
     runs = {
         phase: _Run(happened[at] @ folding / requests[at], work[at] / requests[at])
@@ -129,6 +132,16 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
         },
         occurrences=dict(zip(names, (loaded / requests[0]).tolist(), strict=True)),
     )
+
+
+def _with_costs_of_their_own(counts: Rows, is_request: Rows, is_wakeup: Rows) -> Rows:
+    """Requests bear the work of whatever never happens apart from them, as a wakeup or a close may not."""
+    costly = np.ones_like(is_request)
+    others = np.eye(len(costly), dtype=bool)[~is_request & ~is_wakeup]
+    for chosen in (is_wakeup, *others):
+        if not are_told_apart(counts[:, is_request | chosen], chosen[is_request | chosen]):
+            costly &= ~chosen
+    return costly
 
 
 def _phase_of(turn: Turn, trace: Trace) -> int:
@@ -174,14 +187,6 @@ def _summer(trace: Trace, turns: list[Turn], shapes: dict[int, Figures]) -> Summ
     turn_of = turn_of_calls(turns, len(trace.calls))[trace.leads_to]
     inside = np.flatnonzero(turn_of >= 0)
     return Summer(trace, shapes, len(turns), turn_of[inside], inside, np.ones(len(inside)))
-
-
-def _regress(counts: Rows, sums: Rows) -> Rows:
-    """Least squares without negative costs, for each figure, from the normal equations."""
-    gram = counts.T @ counts
-    factor = np.linalg.cholesky(gram + np.diag(1e-6 * np.diag(gram) + 1e-9))
-    targets = np.linalg.solve(factor, sums)
-    return np.column_stack([nnls(factor.T, target)[0] for target in targets.T])
 
 
 def _balance(each: Rows, is_wakeup: Rows, is_request: Rows, runs: dict[Phase, _Run], keys: list[Key]) -> Rows:
