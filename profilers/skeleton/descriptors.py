@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dslc.profilers.calls import Call, Peer
 from dslc.profilers.tracing.peers import connects
@@ -161,13 +161,14 @@ class _Tables:
         return Descriptor(_CREATES[call.name], slot) if call.name in _CREATES else None
 
     def _opened(self, slot: tuple[int, int], flags: int, when: int) -> OpenFile:
-        """The file that the survey next saw in this slot; else one that it saw opened so; else just the flags."""
+        """The file that the survey next saw in this slot; else one that it saw opened so, or glimpsed there."""
         seen = self._survey.files.get(slot, [])
         alike = [(time, file) for time, file in seen if not (file.flags ^ flags) & _TELLING_FLAGS]
         later = next((file for time, file in alike if time >= when), None)
         if later or alike:
             return later or alike[-1][1]
-        return self._passing_files.get(flags & _TELLING_FLAGS) or OpenFile("", 0, flags, 0)
+        unknown = replace(self._survey.glimpsed.get(slot) or OpenFile("", 0, 0, 0), flags=flags)
+        return self._passing_files.get(flags & _TELLING_FLAGS) or unknown
 
     def _discover(self, call: Call, number: int) -> Descriptor:
         """One that came by a call which hides it in memory: a pipe, a socket pair or a passed descriptor."""

@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count, islice, repeat
 from pathlib import Path
 
 from dslc.host.keeper import stat_fields
@@ -24,6 +25,7 @@ from dslc.profilers.tracing.peers import standing_peers
 _PIDFD_GETFD = 438
 _FILES_PER_DESCRIPTOR = 64
 _OPTION_READINGS = 25
+_GLIMPSES, _GLIMPSE_SECONDS, _GLIMPSED_PROCESSES = 4000, 5e-5, 4
 _ANONYMOUS = {"[eventfd]": "eventfd", "[eventpoll]": "epoll", "[timerfd]": "timer", "[signalfd]": "signal"}
 _BACKLOG_OFFSET = 28  # of tcpi_sacked in struct tcp_info, where a listener reports its backlog
 
@@ -70,6 +72,7 @@ class Survey:
     own_ports: set[int] = field(default_factory=set)
     kinds_later: dict[Slot, str] = field(default_factory=dict)
     files: dict[Slot, list[tuple[int, OpenFile]]] = field(default_factory=dict)  # with when each was seen
+    glimpsed: dict[Slot, OpenFile] = field(default_factory=dict)  # too briefly to learn their flags
     epoll_events: dict[Slot, int] = field(default_factory=dict)
     threads: dict[int, ThreadFacts] = field(default_factory=dict)
     threads_at_start: set[int] = field(default_factory=set)
@@ -78,6 +81,8 @@ class Survey:
     connections: Counter[SocketOptions] = field(default_factory=Counter)
     _socket_kinds: dict[int, str] = field(default_factory=dict)
     _next_table: float = 0.0
+    _next_slots: list[Slot] = field(default_factory=list)  # that a serving process would open a file in
+    _glimpses: int = 0
 
     def look(self, pids: list[int]) -> set[int]:
         """Notes what these processes hold now, and returns their threads."""
@@ -86,17 +91,36 @@ class Survey:
         inodes = {slot: int(link[8:-1]) for slot, link in links.items() if link.startswith("socket:[")}
         self._learn_sockets(set(inodes.values()))
         connection = None
+        serving: set[int] = set()
         for slot, link in links.items():
             with contextlib.suppress(OSError, KeyError):  # it was closed meanwhile, or is not known yet
                 kind = kinds[slot] = self._socket_kinds[inodes[slot]] if slot in inodes else self._kind(slot, link)
                 if kind == "connection":
                     connection = slot
+                    serving.add(slot[0])
                 elif kind == "listener" and self.listener is None:
                     self.listener = _socket_options(slot)
         if connection and self.connections.total() < _OPTION_READINGS:
             with contextlib.suppress(OSError):
                 self.connections[_socket_options(connection)] += 1
+        self._next_slots = [
+            next(slot for slot in zip(repeat(pid), count()) if slot not in links)
+            for pid in islice(serving, _GLIMPSED_PROCESSES)
+        ]
         return {thread for pid in pids for thread in self._note_threads(pid)}
+
+    def glimpse_until(self, deadline: float) -> None:
+        """A file that is open for microseconds slips through a look, but not through many single readings."""
+        while self._glimpses < _GLIMPSES and time.monotonic() < deadline:
+            if not (slots := [slot for slot in self._next_slots if slot not in self.glimpsed]):
+                return
+            self._glimpses += 1
+            for slot in slots:
+                with contextlib.suppress(OSError):
+                    path = Path(f"/proc/{slot[0]}/fd/{slot[1]}").readlink()
+                    if path.is_absolute() and not path.is_relative_to("/proc") and path.is_file():
+                        self.glimpsed[slot] = OpenFile(str(path), path.stat().st_size, 0, _depth(slot[0], path))
+            time.sleep(_GLIMPSE_SECONDS)
 
     def _learn_sockets(self, inodes: set[int]) -> None:
         """The table is slow to read when connections churn, and must not take all our time then."""
@@ -152,12 +176,14 @@ def surveying(family: Callable[[], list[int]], port: int, finished: threading.Ev
     survey.peers_at_start, survey.own_ports = outgoing_connections(pids)
 
     def keep_looking() -> None:
-        pause = least = 0.002
-        while not finished.wait(pause):
+        least = 0.002
+        due = time.monotonic() + least
+        while not finished.wait(due - time.monotonic()):
             began = time.thread_time()
             survey.look(family())
             least *= 1.02
-            pause = max(least, min(2 * (time.thread_time() - began), 0.05))
+            due = time.monotonic() + max(least, min(2 * (time.thread_time() - began), 0.05))
+            survey.glimpse_until(due)
 
     watcher = threading.Thread(target=keep_looking, daemon=True)
     watcher.start()

@@ -62,6 +62,16 @@ def test_nginx_is_a_forked_edge_triggered_worker_that_sends_files(keep_alive):
     assert "secret" not in text_of(draft)
 
 
+@needs("nginx", "wrk")
+def test_a_file_that_is_open_for_microseconds_keeps_its_depth():
+    recipe = read_recipe(EXAMPLE_RECIPES, "nginx")
+    files = recipe.files | {"www/a/b/page": "x" * 6000, "pause.lua": "function delay() return 1 end"}
+    load = "wrk -t 1 -c 2 -d 1s -s {dir}/pause.lua http://127.0.0.1:{port}/a/b/page"
+    with replace(recipe, load=load, files=files, prepare="").workload() as workload:
+        _, draft = traced(workload)
+    assert by_name(draft.service.files)["data"].depth >= 4
+
+
 @needs("memcached", "memcaslap")
 @pytest.mark.parametrize(("flag", "protocol"), [("", "memcached"), ("-B", "memcached_binary")])
 def test_memcached_has_an_acceptor_and_four_workers_even_if_two_are_idle(flag, protocol):
