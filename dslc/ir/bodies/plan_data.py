@@ -25,6 +25,8 @@ _WIDEST = 64
 _MOST_SHARED_LINES, _MOST_CONNECTION_LINES = 64, MiB // LINE
 _CONFLICTING_LINES, _CONFLICTING_SPREAD = 5, 32 * KiB  # too many for one set of four ways, and not for one of eight
 _RUNTIME_RESIDENT = 4 * MiB
+_SMALL_RUNTIME = 2 * MiB
+_NEGLIGIBLE = 5e-5  # misses an instruction
 
 
 class _Key(NamedTuple):
@@ -91,7 +93,7 @@ def plan_data(targets: list[Target], setting: Setting) -> DataPlan:
                 _leave_to_strings(target, table, stream, everything)
             dropped = [_drop_unreachable(target, table) for target, table in zip(targets, tables, strict=True)]
             bursts = [_take_burst(target, table, everything) for target, table in zip(targets, tables, strict=True)]
-    _fit_resident(streams, setting.resident)
+    _fit_resident(streams, setting.resident, sum(target.instructions * target.runs[0] for target in targets))
     keys = [key for key in sorted(streams) if key.working_set > HOT or not key.working_set]
     rings = tuple(_ring(key, streams[key].lines, _width(key, targets, accesses), threads) for key in keys)
     hot_lines = max((stream.lines for key, stream in streams.items() if key.working_set == HOT), default=HOT_LINES)
@@ -223,18 +225,22 @@ def _string_stream(target: Target, threads: int) -> Stream:
     return Stream(tuple(visits * runs for runs in target.runs), lines=lines, copies=threads, gap=target.gap)
 
 
-def _fit_resident(streams: dict[_Key, Stream], resident: int | None) -> None:
-    """The largest working set gives way to `resident`, as far as it can without leaving its range."""
+def _fit_resident(streams: dict[_Key, Stream], resident: int | None, instructions: float) -> None:
+    """The largest working set gives way to `resident`: within its range, unless it is all but never used."""
     if resident is None or not streams:
         return
     largest = max(key.working_set for key in streams)
     lines = sum(stream.lines * stream.copies for stream in streams.values())
-    excess = min(lines - (resident - _RUNTIME_RESIDENT) / LINE, (_FAR_AIM - 0.55) * largest / LINE)
     top = [stream for key, stream in streams.items() if key.working_set == largest]
-    if excess > 0 and largest > _RUNTIME_RESIDENT:
-        factor = max(0.5, 1 - excess / sum(stream.lines * stream.copies for stream in top))
-        for stream in top:
-            stream.lines *= factor
+    if largest >= MiB and sum(stream.rates[0] for stream in top) < _NEGLIGIBLE * instructions:
+        excess, least = lines - (resident - _SMALL_RUNTIME) / LINE, 0.1
+    elif largest > _RUNTIME_RESIDENT:
+        excess, least = min(lines - (resident - _RUNTIME_RESIDENT) / LINE, (_FAR_AIM - 0.55) * largest / LINE), 0.5
+    else:
+        return
+    factor = min(1.0, max(least, 1 - excess / sum(stream.lines * stream.copies for stream in top)))
+    for stream in top:
+        stream.lines *= factor
 
 
 def _width(key: _Key, targets: list[Target], accesses: list[dict[_Key, float]]) -> int:
