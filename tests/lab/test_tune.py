@@ -8,8 +8,8 @@ import pytest
 from dslc.backends.build import build_service
 from dslc.errors import DslcError
 from dslc.lab.simulate import clone_workload
-from dslc.lab.tune.native import crossing
-from dslc.lab.tune.slicing import user_costs
+from dslc.lab.tune.native import against, crossing, moved_through
+from dslc.lab.tune.slicing import Cost, sliced_costs
 from dslc.model.demand import service_demand
 from dslc.model.loader import load_spec, parse_spec
 from tests.support.clones import needs
@@ -57,6 +57,23 @@ def test_crossing(points, position):
     assert crossing(points) == pytest.approx(position)
 
 
+def test_a_later_timing_moves_the_crossing_along_the_first_curve():
+    assert crossing(moved_through({-3: 0.5, 0: 1.0, 3: 2.0}, 0, 2**0.5)) == pytest.approx(-1.5)
+
+
+@pytest.mark.parametrize(
+    ("clone", "least", "most"),
+    [
+        (Cost(5, 10, 0.5), 1, 1),
+        (Cost(5, 9.6, 0.5), 0.96, 0.98),
+        (Cost(5, 6, 0.5), 0.95, 0.96),
+        (Cost(6, 11, 0.5), 1.19, 1.21),
+    ],
+)
+def test_user_time_makes_up_a_little_for_the_kernel(clone, least, most):
+    assert least <= against(Cost(5, 10, 0.5), clone) <= most
+
+
 @needs("redis-benchmark")
 def test_turns_tell_a_costly_server_from_a_cheap_one(tmp_path):
     with contextlib.ExitStack() as running:
@@ -66,9 +83,9 @@ def test_turns_tell_a_costly_server_from_a_cheap_one(tmp_path):
             build_service(spec, spec.services[0], tmp_path / str(count))
             workload = clone_workload(tmp_path / str(count), "redis-benchmark -q -p {port} -t get -c 2 -n 500")
             servers.append(running.enter_context(workload.serving()))
-        cheap, costly = user_costs(servers, 1.5)
-        assert costly > 2 * cheap > 0
+        cheap, costly = sliced_costs(servers, 1.5)
+        assert costly.user > 2 * cheap.user > 0 and costly.cpu > 2 * cheap.cpu > 0
 
         failing = replace(servers[0], workload=replace(servers[0].workload, load="echo no such key; false"))
         with pytest.raises(DslcError, match=r"(?s)the load command failed.*no such key"):
-            user_costs([failing], 1)
+            sliced_costs([failing], 1)

@@ -6,7 +6,7 @@ from statistics import fmean
 from dslc.backends.build import build_service
 from dslc.lab.load import load_generator
 from dslc.lab.simulate import simulate_clone
-from dslc.lab.tune.native import live_reference
+from dslc.lab.tune.native import live_costs
 from dslc.model.body import Body, Branches, Dependencies
 from dslc.model.fields import KiB
 from dslc.model.loader import load_spec
@@ -72,8 +72,9 @@ def test_ingredients_bring_the_clone_closer(tmp_path):
                 run.curves()[n][32 * KiB] / getattr(observed, n)[32 * KiB] - 1 for n in ("code_misses", "data_misses")
             ]
     with read_recipe(EXAMPLE_RECIPES, "nginx").workload() as original:
-        for row, ratio in zip(errors.values(), live_reference(original)(executables, 30), strict=True):
-            row.append(ratio - 1)
+        real, *clones = live_costs(original, executables, 30)
+    for row, cost in zip(errors.values(), clones, strict=True):
+        row.append(cost.user / real.user - 1)
     print("\n| Added | Instructions | Loads | Branch misses | L1i misses | L1d misses | User time |")
     for name, row in errors.items():
         print(f"| {name} |", *(f"{error:+.0%} |" for error in row))

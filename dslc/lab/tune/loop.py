@@ -1,7 +1,8 @@
-"""The rounds of tuning: simulated figures first, then native user time, then the simulated ones once more."""
+"""The rounds of tuning: simulated figures and native user time by turns."""
 
 from __future__ import annotations
 
+import math
 import statistics
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,8 @@ from dslc.errors import DslcError
 from dslc.lab.callees import callees_running
 from dslc.lab.expect import is_as_profiled
 from dslc.lab.load import LoadGenerator, load_generator, takes_real_clients
-from dslc.lab.simulate import simulate_clone, simulate_connected, starts_workers_for_connections
-from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, observed_reference
+from dslc.lab.simulate import Simulation, simulate_clone, simulate_connected, starts_workers_for_connections
+from dslc.lab.tune.native import FARTHEST, Reference, crossing, live_reference, moved_through, observed_reference
 from dslc.lab.tune.simulated import Round, corrected, judge_round
 from dslc.model.demand import CROWD, correction_groups, service_demand, uses
 from dslc.model.measured import Observed, Tuning
@@ -25,14 +26,16 @@ from dslc.profilers.workload import Workload
 from dslc.progress import Progress
 
 MOST_ROUNDS = 10
-_EARLY_ROUNDS = 2
-_LATE_ROUNDS = 6
+_EARLY_ROUNDS, _MIDDLE_ROUNDS = 2, 3
+_UNTIMED_ROUNDS = 6  # where user time is left as it is
 _FULL_STEPS = 2.4
 _WARM_SECONDS, _LOADED_SECONDS = 2.5, 2.5
 _SINGLE_SECONDS, _SPARSE_SECONDS, _CROWDED_SECONDS = 1.0, 1.3, 1.0
 _NATIVE_SECONDS = 14
-_FIRST_POSITIONS = (-3.0, 0.0, 3.0)
-_NEARBY = 0.5
+_FIRST_POSITIONS = (-4.0, -2.75, -1.0, 2.0)
+_TIMING_NOISE = 0.04
+_TIME_WEIGHT = 4  # in simulated figures: CPU time, throughput and latency all follow it
+_FINALISTS = 3
 _USER_TIME_TOLERANCE = 0.08
 
 
@@ -44,6 +47,18 @@ class Tuned:
 
 
 @dataclass
+class _Candidate:
+    round: Round
+    executable: Path
+    time: float = 1.0  # as a `Reference` gives it; until it is timed, what `stalls` was set for
+
+    @property
+    def score(self) -> float:
+        slowness = _TIME_WEIGHT * math.log1p((math.log(self.time) / _TIMING_NOISE) ** 2)
+        return self.round.score + slowness / len(self.round.loaded)
+
+
+@dataclass
 class _Tuner:
     spec: Spec
     service: Service
@@ -51,6 +66,8 @@ class _Tuner:
     folder: Path
     progress: Progress
     rounds: int = 0
+    simulations: int = 0
+    candidates: list[_Candidate] = field(default_factory=list)
     unconverged: list[str] = field(default_factory=list)
 
     def build(self, tuning: Tuning, name: str) -> Path:
@@ -59,58 +76,74 @@ class _Tuner:
         build_service(replace(self.spec, services=services), service, self.folder / name, embed=False)
         return self.folder / name
 
-    def simulated_rounds(self, tuning: Tuning, most: int) -> list[Round]:
-        """Every round builds other code, which adds a little noise; so later steps are shorter, to average it out."""
-        rounds: list[Round] = []
+    def simulated_rounds(self, tuning: Tuning, most: int) -> Tuning:
+        """Adds candidates, and returns the tuning to try next."""
+        for _ in range(min(most, MOST_ROUNDS - self.rounds)):
+            self.rounds += 1
+            self.simulations += 1
+            with self.progress.stage(f"Tuning, round {self.rounds}: simulated figures"):
+                clone = self.build(tuning, f"clone-{self.rounds}")
+                latest = judge_round(self.spec, self.service, tuning, self._simulate(clone))
+            self.candidates.append(_Candidate(latest, clone))
+            self.progress.note(f"Furthest off: {max(latest.loaded, key=lambda gap: gap.excess)}")
+            if latest.converged:
+                break
+            # Every round builds other code, which adds a little noise; so later steps are shorter, to average it out.
+            tuning = corrected(self.spec, self.service, latest, min(1.0, _FULL_STEPS / self.simulations))
+        return tuning
+
+    def _simulate(self, clone: Path) -> Simulation:
+        if starts_workers_for_connections(self.service):
+            return simulate_connected(clone, self.generator, warm=_WARM_SECONDS, seconds=_LOADED_SECONDS)
         groups = correction_groups(uses(self.spec, self.service)).values()
         fitted = (self.service.observed or Observed()).data_misses_by_connections or {}
         batched = "wakeups" in groups and self.generator.load.connections > 1
-        single = _SINGLE_SECONDS * ("timers" in groups or batched or 1 in fitted)
-        sparse = _SPARSE_SECONDS * ("timers" in groups)
-        early = min(self.rounds, _EARLY_ROUNDS)
-        while len(rounds) < most and self.rounds < MOST_ROUNDS and not (rounds and rounds[-1].converged):
-            if rounds:
-                tuning = corrected(self.spec, self.service, rounds[-1], min(1.0, _FULL_STEPS / (len(rounds) + early)))
-            self.rounds += 1
-            with self.progress.stage(f"Tuning, round {self.rounds}: simulated figures"):
-                clone = self.build(tuning, "clone")
-                if starts_workers_for_connections(self.service):
-                    simulation = simulate_connected(clone, self.generator, warm=_WARM_SECONDS, seconds=_LOADED_SECONDS)
-                else:
-                    simulation = simulate_clone(
-                        clone,
-                        self.generator,
-                        warm=_WARM_SECONDS,
-                        seconds=_LOADED_SECONDS,
-                        single_seconds=single,
-                        sparse_seconds=sparse,
-                        crowded_seconds=_CROWDED_SECONDS * (CROWD * self.generator.load.connections in fitted),
-                    )
-            rounds.append(judge_round(self.spec, self.service, tuning, simulation))
-            self.progress.note(f"Furthest off: {max(rounds[-1].loaded, key=lambda gap: gap.excess)}")
-        return rounds
+        return simulate_clone(
+            clone,
+            self.generator,
+            warm=_WARM_SECONDS,
+            seconds=_LOADED_SECONDS,
+            single_seconds=_SINGLE_SECONDS * ("timers" in groups or batched or 1 in fitted),
+            sparse_seconds=_SPARSE_SECONDS * ("timers" in groups),
+            crowded_seconds=_CROWDED_SECONDS * (CROWD * self.generator.load.connections in fitted),
+        )
 
-    def native_rounds(self, tuning: Tuning, reference: Reference) -> Tuning:
-        def timed(positions: list[float]) -> dict[float, float]:
-            self.rounds += 1
-            with self.progress.stage(f"Tuning, round {self.rounds}: user time"):
-                clones = [
-                    self.build(replace(tuning, stalls=2**at), f"clone-{number}") for number, at in enumerate(positions)
-                ]
-                return dict(zip(positions, reference(clones, _NATIVE_SECONDS), strict=True))
+    def timed_rounds(self, tuning: Tuning, reference: Reference) -> None:
+        tuning = self.simulated_rounds(tuning, _EARLY_ROUNDS)
+        clones = [self.build(replace(tuning, stalls=2**at), f"stalls-{at}") for at in _FIRST_POSITIONS]
+        curve = dict(zip(_FIRST_POSITIONS, self._time(clones, reference), strict=True))
+        self.progress.note("User time by `stalls`: " + ", ".join(f"{r:.0%} at {2**at:.3g}" for at, r in curve.items()))
+        position = crossing(curve)
+        self.candidates.clear()
+        tuning = self.simulated_rounds(replace(tuning, stalls=three_digits(2**position)), _MIDDLE_ROUNDS)
+        times = self._time_candidates(self.candidates, reference)
+        height = statistics.geometric_mean(times)
+        # In small loops, much hangs on how a build's instructions happen to fall.
+        erratic = max(times) > (1 + 2 * _TIMING_NOISE) * min(times)
+        expected = height
+        if abs(math.log(height)) > _TIMING_NOISE / 2:
+            position = crossing(moved_through(curve, position, height))
+            expected = 1.0 if abs(position) < FARTHEST else height
+        timed = len(self.candidates)
+        self.simulated_rounds(replace(tuning, stalls=three_digits(2**position)), MOST_ROUNDS - self.rounds - erratic)
+        for at, candidate in enumerate(self.candidates):
+            if at >= timed or not erratic:
+                candidate.time = expected if at >= timed else height
+        if erratic:
+            self.candidates = sorted(self.candidates, key=lambda each: each.score)[:_FINALISTS]
+            self._time_candidates(self.candidates, reference)
 
-        wide = timed(list(_FIRST_POSITIONS))
-        middle = max(_NEARBY - FARTHEST, min(FARTHEST - _NEARBY, crossing(wide)))
-        near = timed([middle - _NEARBY, middle + _NEARBY])
-        # Two close points give the height better than the slope, which the wide ones give.
-        height = statistics.geometric_mean(max(ratio, 1e-3) for ratio in near.values())
-        best = crossing({at: ratio for at, ratio in wide.items() if abs(at - middle) > 1} | {middle: height})
-        seen = ", ".join(f"{ratio:.0%} at {2**at:.3g}" for at, ratio in sorted((wide | near).items()))
-        self.progress.note(f"User time by `stalls`: {seen}")
-        nearest = near[min(near, key=lambda at: abs(at - best))]
-        if abs(best) >= FARTHEST and abs(nearest - 1) > _USER_TIME_TOLERANCE:
-            self.unconverged.append(f"user time: {nearest - 1:+.0%}, with `stalls` at the end of its range")
-        return replace(tuning, stalls=three_digits(2**best))
+    def _time_candidates(self, candidates: list[_Candidate], reference: Reference) -> list[float]:
+        times = self._time([each.executable for each in candidates], reference)
+        for candidate, time in zip(candidates, times, strict=True):
+            candidate.time = time
+        self.progress.note("User time of these builds: " + ", ".join(f"{time:.0%}" for time in times))
+        return times
+
+    def _time(self, clones: list[Path], reference: Reference) -> list[float]:
+        self.rounds += 1
+        with self.progress.stage(f"Tuning, round {self.rounds}: user time"):
+            return [max(1e-3, time) for time in reference(clones, _NATIVE_SECONDS)]
 
 
 def tune(spec: Spec, service: Service, progress: Progress, original: Workload | None = None) -> Tuned:
@@ -135,15 +168,21 @@ def _tune(spec: Spec, service: Service, progress: Progress, original: Workload |
             reference: Reference | None = live_reference(original)
         else:
             reference = _observed(spec, service, generator, progress)
-        if reference:
-            tuning = corrected(spec, service, tuner.simulated_rounds(tuning, _EARLY_ROUNDS)[-1], 1.0)
+        if not reference:
+            tuner.simulated_rounds(tuning, _UNTIMED_ROUNDS)
+        else:
             try:
-                tuning = tuner.native_rounds(tuning, reference)
+                tuner.timed_rounds(tuning, reference)
             except DslcError as error:  # the simulated figures are still worth tuning
+                if not tuner.candidates:
+                    raise
                 tuner.unconverged.append(f"user time, which could not be measured: {error.cause}")
-        best = min(tuner.simulated_rounds(tuning, _LATE_ROUNDS), key=lambda each: each.score)
-    unconverged = [str(gap) for gap in best.loaded if gap.excess > 2] + tuner.unconverged
-    return Tuned(best.tuning, tuner.rounds, unconverged)
+                tuner.simulated_rounds(corrected(spec, service, tuner.candidates[-1].round, 0.5), _UNTIMED_ROUNDS)
+    best = min(tuner.candidates, key=lambda each: each.score)
+    unconverged = [str(gap) for gap in best.round.loaded if gap.excess > 2] + tuner.unconverged
+    if abs(best.time - 1) > _USER_TIME_TOLERANCE:
+        unconverged.append(f"user time: {best.time - 1:+.0%}")
+    return Tuned(best.round.tuning, tuner.rounds, unconverged)
 
 
 def _observed(spec: Spec, service: Service, generator: LoadGenerator, progress: Progress) -> Reference | None:

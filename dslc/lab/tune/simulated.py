@@ -188,7 +188,8 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
             lowest[_CORRECTIONS.index("work")] = -_room_in_first_level(latest.tuning.work, parts[0]["work"])
         steps = _least_squares(effects, lacking / scales, [latest.runs[at].alone for at in rows], lowest)
         if fitted:
-            more = min(_MOST_PER_CONNECTION, max(1 / _ANY_FACTOR, factor + float(steps[len(_CORRECTIONS)]))) - factor
+            asked_for = min(_MOST_PER_CONNECTION, max(1 / _ANY_FACTOR, factor + float(steps[len(_CORRECTIONS)])))
+            more = _within_larger_caches(asked_for, connection[0], connections(spec, service), latest.loaded) - factor
         left = lacking[0] - more * connection[0]
         for column, name in enumerate(_CORRECTIONS):
             # The last takes up whatever the spec's own load still lacks.
@@ -202,6 +203,18 @@ def corrected(spec: Spec, service: Service, latest: Round, gain: float) -> Tunin
 
 def _connection_misses(run: Run, gap: Gap) -> float:
     return run.simulated.figures["connection", gap.size] if gap.name == "data_misses" else 0.0
+
+
+def _within_larger_caches(factor: float, lines: float, clients: int, gaps: list[Gap]) -> float:
+    """Lowers a factor on each connection's `lines` until they alone overfill no cache that misses less than that."""
+    larger = [gap for gap in gaps if gap.name == "data_misses" and gap.size > NEAR]
+
+    def overfills(gap: Gap) -> bool:
+        return factor * lines > max(gap.wanted, gap.floor) and NEAR + clients * factor * lines * LINE > gap.size
+
+    while factor > 1 and any(map(overfills, larger)):
+        factor = max(1.0, 0.9 * factor)
+    return factor
 
 
 def _room_in_first_level(correction: Correction, demand: Demand) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from dslc.errors import DslcError
 from dslc.host import processes
@@ -21,9 +22,21 @@ _LONGEST_START = 10.0  # seconds, for a client to send its first request
 _CYCLES = "cycles:u"
 
 
-def user_costs(servers: Sequence[Server], seconds: float) -> list[float]:
-    """Each one's user time, or cycles where the machine counts them, for a unit of traffic under its own load."""
+class Cost(NamedTuple):
+    """For a unit of traffic."""
+
+    user: float  # cycles where the machine counts them, else time
+    cpu: float
+    user_share: float  # of the CPU time
+
+
+def sliced_costs(servers: Sequence[Server], seconds: float) -> list[Cost]:
+    """Of each one, under its own load."""
     costs, traffic = [0.0] * len(servers), [0] * len(servers)
+
+    def clocks() -> list[tuple[int, int]]:
+        families = (server.family() for server in servers)
+        return [(processes.cpu_time(pids), processes.user_time(pids)) for pids in families]
 
     def take_turns() -> None:
         deadline = time.monotonic() + seconds
@@ -41,8 +54,13 @@ def user_costs(servers: Sequence[Server], seconds: float) -> list[float]:
 
     with contextlib.ExitStack() as running:
         turns = [_paused_client(server, running) for server in servers]
+        before = clocks()
         measure_from(0)
-    return [cost / max(1, moved) for cost, moved in zip(costs, traffic, strict=True)]
+        spent = [(cpu - then[0], user - then[1]) for (cpu, user), then in zip(clocks(), before, strict=True)]
+    return [
+        Cost(cost / max(1, moved), cpu / max(1, moved), min(1.0, max(0.0, user / max(1, cpu))))
+        for cost, moved, (cpu, user) in zip(costs, traffic, spent, strict=True)
+    ]
 
 
 def _user_cost(server: Server, during: native.Client) -> float:
