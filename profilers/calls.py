@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from dslc.host.tools import run_tool
 
+WAIT_CALLS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
+
 
 class Peer(NamedTuple):
     """Where an outgoing connection leads. Ports are 0 for a Unix socket, and where the tracer does not show them."""

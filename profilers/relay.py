@@ -1,4 +1,4 @@
-"""A TCP relay that knows no protocol, and can make many connections reach a server as one would."""
+"""A TCP relay that knows no protocol, and can make many connections speak one at a time, or all at once."""
 
 from __future__ import annotations
 
@@ -34,13 +34,15 @@ class Relay:
 
     While `one_at_a_time` is true, only one connection's requests are passed on. The next one's turn
     comes after some hundred exchanges, or when it falls idle or closes. It may be set at any time.
+    With a `beat`, in seconds, requests wait for the next one, and so reach the server together.
     """
 
-    def __init__(self, listener: socket.socket, server_port: int, one_at_a_time: bool) -> None:
+    def __init__(self, listener: socket.socket, server_port: int, one_at_a_time: bool, beat: float) -> None:
         self.port: int = listener.getsockname()[1]
         self.one_at_a_time = one_at_a_time
         self.patience = _UNANSWERED_SECONDS  # for a reply, before the next connection may speak
         self.exchanges = 0  # requests, or batches of them, passed on so far
+        self._beat = beat
         self._listener = listener
         self._server_port = server_port
         self._links: set[_Link] = set()
@@ -68,6 +70,8 @@ class Relay:
             replies.start()
             with contextlib.suppress(OSError):
                 while data := link.client.recv(_CHUNK):
+                    if self._beat and link.answered:
+                        time.sleep(-time.monotonic() % self._beat)
                     self._await_turn(link)
                     link.server.sendall(data)
             _shut(link.server, socket.SHUT_WR)
@@ -106,9 +110,9 @@ class Relay:
 
 
 @contextlib.contextmanager
-def relay_to(server_port: int, *, one_at_a_time: bool = False) -> Iterator[Relay]:
+def relay_to(server_port: int, *, one_at_a_time: bool = False, beat: float = 0.0) -> Iterator[Relay]:
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-        relay = Relay(listener, server_port, one_at_a_time)
+        relay = Relay(listener, server_port, one_at_a_time, beat)
         acceptor = threading.Thread(target=relay._accept_all, daemon=True)
         acceptor.start()
         try:

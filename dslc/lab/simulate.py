@@ -21,10 +21,9 @@ from dslc.profilers.body.session import Phase, Session, instrumented
 from dslc.profilers.body.shapes import context_shapes
 from dslc.profilers.body.simulated import Simulated
 from dslc.profilers.body.trace import Trace, join
-from dslc.profilers.calls import Call
+from dslc.profilers.calls import WAIT_CALLS, Call
 from dslc.profilers.workload import Workload
 
-_WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
 _TIMEOUTS = {"epoll_wait": 3, "poll": 2}  # which argument it is
 _PATIENCE = 60 * SECOND
 _SPARSE = 0.2  # of the full rate
@@ -163,7 +162,7 @@ def _simulation(session: Session, count: Callable[[Trace, Phase], float], warmed
 
     def during(phase: Phase) -> Simulated | None:
         requests = count(trace, phase)
-        wakeups = sum(call.name in _WAITS and not _is_glance(call) for call in trace.during(phase))
+        wakeups = sum(call.name in WAIT_CALLS and not _is_glance(call) for call in trace.during(phase))
         return Simulated.of(trace, phase, requests, wakeups / requests) if requests >= 1 else None
 
     loaded = during(Phase.LOADED)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
@@ -21,6 +22,8 @@ _FOLLOWING_SECONDS, _SLOWEST_REQUEST = 8, 1.0  # where that run alone shows whos
 _CONNECTING_SECONDS, _CROWDED_SECONDS = 0.8, 2.5
 _SETTLING_SECONDS = 0.3
 _IDLE_SECONDS = 2.5
+_LIGHT_LOAD = 0.2  # of a core, at native speed; under Valgrind, a heavier one makes a queue by itself
+_BEAT_SECONDS = 0.003
 
 
 def drive_loaded(session: Session) -> None:
@@ -56,13 +59,25 @@ def drive_idle(session: Session, longest_period: int) -> None:
     time.sleep(min(_IDLE_SECONDS, 6 * longest_period / SECOND))
 
 
-def drive_crowded(session: Session) -> None:
-    """Counts while all copies of the load run. A load that cannot run beside itself only leaves no figures."""
+def drive_crowded(session: Session, service: Service) -> None:
+    """Counts while all copies of the load run. A load that cannot run beside itself only leaves no figures.
+
+    Copies of a light load would still wake the server one by one, so a relay gathers their requests.
+    """
     session.enter(Phase.WARMING)
     over = session.limit(_CONNECTING_SECONDS + _CROWDED_SECONDS, _SINGLE_BYTES)
-    with ThreadPoolExecutor(CROWD) as pool:
-        copies = [pool.submit(session.server.run_load, until=over) for _ in range(CROWD)]
+    port = session.server.workload.port
+    with contextlib.ExitStack() as running:
+        if _is_lightly_loaded(service):
+            port = running.enter_context(relay_to(port, beat=_BEAT_SECONDS)).port
+        pool = running.enter_context(ThreadPoolExecutor(CROWD))
+        copies = [pool.submit(session.server.run_load, port, until=over) for _ in range(CROWD)]
         if not wait(copies, _CONNECTING_SECONDS, FIRST_COMPLETED).done:
             session.enter(Phase.CROWDED)
             wait(copies, _CROWDED_SECONDS, FIRST_COMPLETED)
             session.enter(Phase.WARMING)
+
+
+def _is_lightly_loaded(service: Service) -> bool:
+    seen = service.observed
+    return bool(seen and seen.throughput and seen.cpu_time and seen.throughput * seen.cpu_time < _LIGHT_LOAD * SECOND)

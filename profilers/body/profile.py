@@ -87,7 +87,7 @@ def _drive(session: Session, skeleton: Spec, roles: Roles) -> None:
     if roles.timers:
         driving.drive_idle(session, max(period for _, period in roles.timers.values()))
     if roles.wakeups and CROWD * skeleton.loads[0].connections <= _MOST_CROWDED:
-        driving.drive_crowded(session)
+        driving.drive_crowded(session, skeleton.services[0])
     session.enter(Phase.OFF)
 
 

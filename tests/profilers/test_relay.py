@@ -1,4 +1,6 @@
 from dataclasses import replace
+from itertools import pairwise
+from statistics import median
 
 from dslc.profilers.relay import relay_to
 from tests.support.skeletons import needs, redis_workload
@@ -23,3 +25,19 @@ def changes_of_speaker(tmp_path, one_at_a_time):
 
 def test_connections_take_long_turns_only_when_asked_to(tmp_path):
     assert 6 < changes_of_speaker(tmp_path, True) < 150 < changes_of_speaker(tmp_path, False)
+
+
+def test_a_beat_makes_paced_clients_share_the_servers_wakeups(tmp_path):
+    """Each client asks Redis for the time, which shows when it was heard."""
+    workload = redis_workload("")
+    paced = "redis-cli -p {port} -r 12 -i 0.0$pause time"
+    workload = replace(workload, load=f"for pause in 11 23 37; do {paced} > {tmp_path}/$pause & done; wait")
+    with workload.serving() as server, relay_to(workload.port, beat=0.1) as relay:
+        server.run_load(relay.port)
+    stamps = []
+    for pause in ("11", "23", "37"):
+        numbers = [int(word) for word in (tmp_path / pause).read_text().split()]
+        stamps += [seconds + micros / 1e6 for seconds, micros in zip(numbers[::2], numbers[1::2], strict=True)]
+    gaps = [later - earlier for earlier, later in pairwise(sorted(stamps))]
+    assert len(stamps) == 36
+    assert median(gaps) < 0.003 and max(gaps) > 0.09

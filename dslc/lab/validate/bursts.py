@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from dslc.lab.pairing import alternate
 from dslc.lab.validate.verdicts import Side
 from dslc.profilers import hardware, native
+from dslc.profilers.calls import WAIT_CALLS
 from dslc.profilers.tracing import packets, perf
 
 RANKS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999)
@@ -24,7 +25,6 @@ WITH_WAITS = ("wall_time", "p50", "p99")  # for callees
 
 _COUNTERS = ("cycles:u", "instructions:u", "branch-misses:u")
 _FRONT_END = "stalled-cycles-frontend:u"
-_WAITS = ("epoll_wait", "epoll_pwait", "epoll_pwait2", "poll", "ppoll", "select", "pselect6")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def resolution(name: str, readings: Sequence[Reading]) -> float:
 
 
 def count_calls(calls: Mapping[str, float], *, with_waits: bool) -> float:
-    return sum(count for name, count in calls.items() if with_waits or name not in _WAITS)
+    return sum(count for name, count in calls.items() if with_waits or name not in WAIT_CALLS)
 
 
 def fill_side(side: Side, readings: Sequence[Reading]) -> None:
