@@ -9,6 +9,12 @@ from tests.support.commands import as_process
 from tests.support.mirrors import exchange, mirror_command, needs_sandbox, redis, resp, server, spare_port
 
 RECIPES = EXAMPLES / "dslc.toml"
+REDIS = """version = 1
+[recipe.redis]
+server = "redis-server --port {port} --bind 127.0.0.1 --save '' --dir {dir}"
+setup = "redis-benchmark -p {port} -q -t set -r 100000 -n 300000 -d 256 -P 64 && redis-cli -p {port} setrange k 255 x"
+load = "redis-cli -p {port} -r 2000 -i 0.001 get k"
+"""
 
 
 def paced_wrk(folder, connections):
@@ -16,16 +22,16 @@ def paced_wrk(folder, connections):
     return f"wrk -t 1 -c {connections} -d 2s -s {folder}/pause.lua http://127.0.0.1:{{port}}/page"
 
 
-def direct(recipe, load, output):
-    result = as_process("profile", "-o", output, "--recipes", RECIPES, "--recipe", recipe, "--load", load)
+def direct(recipes, recipe, load, output):
+    result = as_process("profile", "-o", output, "--recipes", recipes, "--recipe", recipe, "--load", load)
     assert result.status == 0, result.err
     return output
 
 
-def mirrored(recipe, load, output):
-    flags = ("--mirror", "-o", output, "--recipes", RECIPES, "--recipe", recipe, "--duration", "3s")
+def mirrored(recipes, recipe, load, output):
+    flags = ("--mirror", "-o", output, "--recipes", recipes, "--recipe", recipe, "--duration", "3s")
     with (
-        read_recipe(RECIPES, recipe).workload() as workload,
+        read_recipe(recipes, recipe).workload() as workload,
         workload.serving(),
         mirror_command(workload.port, *flags, command=["profile"]) as mirror,
     ):
@@ -44,21 +50,24 @@ def beyond_a_tenth(title, one, other):
     return [change["path"] for change in changes]
 
 
-def compare(recipe, load, folder):
-    first = direct(recipe, load, folder / "direct.svc")
-    assert not beyond_a_tenth(recipe, first, mirrored(recipe, load, folder / "mirrored.svc"))
+def compare(recipes, recipe, load, folder):
+    """A second direct profile shows the noise."""
+    first, again = (direct(recipes, recipe, load, folder / name) for name in ("direct.svc", "again.svc"))
+    beyond_a_tenth(f"{recipe}, directly again", first, again)
+    assert not beyond_a_tenth(f"{recipe}, mirrored", first, mirrored(recipes, recipe, load, folder / "mirrored.svc"))
 
 
 @needs("nginx", "wrk", "valgrind")
 @needs_sandbox
 def test_nginx(tmp_path):
-    compare("nginx", paced_wrk(tmp_path, 8), tmp_path)
+    compare(RECIPES, "nginx", paced_wrk(tmp_path, 8), tmp_path)
 
 
 @needs("redis-server", "valgrind")
 @needs_sandbox
 def test_redis(tmp_path):
-    compare("redis", "redis-cli -p {port} -r 2000 -i 0.001 get key:000000000007", tmp_path)
+    (recipes := tmp_path / "dslc.toml").write_text(REDIS)
+    compare(recipes, "redis", read_recipe(recipes, "redis").load, tmp_path)
 
 
 @needs("redis-server", "curl", "valgrind")
