@@ -32,6 +32,7 @@ _DISTINCT_BATCHING = 0.15  # wakeups a request by which two loads must differ to
 _LEAST_OTHER_REQUESTS = 200
 _OTHER_LOADS = (Phase.SINGLE, Phase.CROWDED)
 _DATA_LADDERS = ("data", "connection", "unified", "narrow_data")
+_PATTERNS = ("sequential", "scattered", "chased")  # they divide the first level's data misses among them
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,10 @@ def _balance(each: Rows, is_wakeup: Rows, is_request: Rows, runs: dict[Phase, _R
         densest = _DENSEST_MISSES * factor[at] * waking[at] / np.maximum(waking, 1e-30)
         factor = np.where(is_miss, np.minimum(factor, densest), factor)
         each[is_wakeup] *= factor
-        total = total - waking * factor
+        # Fitted one by one, these would not add up to the wakeups' misses, and requests would lack the difference.
+        patterns, near = [keys.index(key) for key in _PATTERNS], keys.index(("data", NEAR))
+        each[np.ix_(is_wakeup, patterns)] = np.outer(each[is_wakeup, near], total[patterns] / max(total[near], 1e-30))
+        total = total - parts(loaded.counts)[0]
     # What is too much comes off in proportion. What is lacking, the regression could not place: it goes by length.
     each[~is_wakeup] *= np.clip(total / working, 0, 1)
     lengths = each[:, at] * is_request
