@@ -48,11 +48,8 @@ class Stream:
 
 def reuse_distance(stream: Stream, streams: list[Stream]) -> float:
     """In lines; the geometric mean over the loads, or less where one of them would let a large ring fit."""
-    distances = [
-        sum(other.footprint(load, max(stream.period(load), stream.gap)) for other in streams)
-        for load, rate in enumerate(stream.rates)
-        if rate > 0
-    ]
+    periods = {load: max(stream.period(load), stream.gap) for load, rate in enumerate(stream.rates) if rate > 0}
+    distances = [sum(other.footprint(load, period) for other in streams) for load, period in periods.items()]
     if not distances:
         return math.inf
     mean: float = math.prod(distances) ** (1 / len(distances))

@@ -6,10 +6,12 @@ import math
 import statistics
 import tempfile
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from dslc.backends.build import build_service
 from dslc.errors import DslcError
+from dslc.host.jobs import run_on_all_cpus
 from dslc.lab.callees import callees_running
 from dslc.lab.expect import is_as_profiled
 from dslc.lab.load import LoadGenerator, load_generator, takes_real_clients
@@ -58,6 +60,13 @@ class _Candidate:
         return self.round.score + slowness / len(self.round.loaded)
 
 
+def _build(spec: Spec, service: Service, tuning: Tuning, output: Path) -> Path:
+    tuned = replace(service, tuning=tuning)
+    services = tuple(tuned if other.name == service.name else other for other in spec.services)
+    build_service(replace(spec, services=services), tuned, output, embed=False)
+    return output
+
+
 @dataclass
 class _Tuner:
     spec: Spec
@@ -70,19 +79,13 @@ class _Tuner:
     candidates: list[_Candidate] = field(default_factory=list)
     unconverged: list[str] = field(default_factory=list)
 
-    def build(self, tuning: Tuning, name: str) -> Path:
-        service = replace(self.service, tuning=tuning)
-        services = tuple(service if other is self.service else other for other in self.spec.services)
-        build_service(replace(self.spec, services=services), service, self.folder / name, embed=False)
-        return self.folder / name
-
     def simulated_rounds(self, tuning: Tuning, most: int) -> Tuning:
         """Adds candidates, and returns the tuning to try next."""
         for _ in range(min(most, MOST_ROUNDS - self.rounds)):
             self.rounds += 1
             self.simulations += 1
             with self.progress.stage(f"Tuning, round {self.rounds}: simulated figures"):
-                clone = self.build(tuning, f"clone-{self.rounds}")
+                clone = _build(self.spec, self.service, tuning, self.folder / f"clone-{self.rounds}")
                 latest = judge_round(self.spec, self.service, tuning, self._simulate(clone))
             self.candidates.append(_Candidate(latest, clone))
             self.progress.note(f"Furthest off: {max(latest.loaded, key=lambda gap: gap.excess)}")
@@ -110,7 +113,8 @@ class _Tuner:
 
     def timed_rounds(self, tuning: Tuning, reference: Reference) -> None:
         tuning = self.simulated_rounds(tuning, _EARLY_ROUNDS)
-        clones = [self.build(replace(tuning, stalls=2**at), f"stalls-{at}") for at in _FIRST_POSITIONS]
+        jobs = [(replace(tuning, stalls=2**at), self.folder / f"stalls-{at}") for at in _FIRST_POSITIONS]
+        clones = run_on_all_cpus(partial(_build, self.spec, self.service), jobs, needs_processes=True)
         curve = dict(zip(_FIRST_POSITIONS, self._time(clones, reference), strict=True))
         self.progress.note("User time by `stalls`: " + ", ".join(f"{r:.0%} at {2**at:.3g}" for at, r in curve.items()))
         position = crossing(curve)
@@ -118,6 +122,10 @@ class _Tuner:
         tuning = self.simulated_rounds(replace(tuning, stalls=three_digits(2**position)), _MIDDLE_ROUNDS)
         times = self._time_candidates(self.candidates, reference)
         height = statistics.geometric_mean(times)
+        if abs(math.log(height)) > _TIMING_NOISE:
+            # One start of the original can be a tenth off. The first timing said 1, so a third decides.
+            again = statistics.geometric_mean(self._time_candidates(self.candidates, reference))
+            height = statistics.median([1.0, height, again])
         # In small loops, much hangs on how a build's instructions happen to fall.
         erratic = max(times) > (1 + 2 * _TIMING_NOISE) * min(times)
         expected = height
