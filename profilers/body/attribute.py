@@ -217,7 +217,7 @@ def _balance(each: Rows, is_wakeup: Rows, is_request: Rows, runs: dict[Phase, _R
         factor = np.where(is_miss, np.minimum(factor, densest), factor)
         each[is_wakeup] *= factor
         # Fitted one by one, these would not add up to the wakeups' misses, and requests would lack the difference.
-        patterns, near = [keys.index(key) for key in _PATTERNS], keys.index(("data", NEAR))
+        patterns, near = np.array([keys.index(key) for key in _PATTERNS]), keys.index(("data", NEAR))
         each[np.ix_(is_wakeup, patterns)] = np.outer(each[is_wakeup, near], total[patterns] / max(total[near], 1e-30))
         total = total - parts(loaded.counts)[0]
     # What is too much comes off in proportion. What is lacking, the regression could not place: it goes by length.

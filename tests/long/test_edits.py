@@ -1,7 +1,7 @@
 """Edits and neighbours move the memcached clone's CPU time and p99 as they move memcached's.
 
-Every round runs each case on both servers and the unchanged case again, so that each ratio is of two
-bursts that lie close together. Run it with `-s` and nothing else running.
+Every round runs each case and the unchanged case on each server, so that each ratio is of two bursts
+that lie close together. A second start of the original shows the noise. Run it with `-s` and nothing else running.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from dslc.model.loader import load_spec
 from dslc.profilers import native
 from dslc.profilers.recipes import read_recipe
 from dslc.profilers.tracing.packets import can_capture
-from tests.support.clones import EXAMPLES
+from tests.support.commands import as_process
 from tests.support.skeletons import EXAMPLE_RECIPES, needs
 
-ROUNDS = 9
+ROUNDS = 15
 POINTS = 10
 NEIGHBOURS = {"cache neighbour": ["--cache", "1"], "CPU neighbour": ["--cpu", "1"]}
 CASES = ("one thread", "two cores", *NEIGHBOURS)
@@ -55,46 +55,56 @@ def changed_burst(case, four, one, neighbours):
 
 
 def clone_with(threads, load, folder):
-    spec = load_spec(EXAMPLES / "memcached.svc", [f"memcached.workers.count={threads}"]).spec
+    spec = load_spec(folder / "memcached.svc", [f"memcached.workers.count={threads}"]).spec
     build_service(spec, spec.services[0], folder / str(threads))
     return clone_workload(folder / str(threads), load)
 
 
-@pytest.fixture(scope="module")
-def moves(tmp_path_factory):
-    """For each case and figure, the original's and the clone's change, in percent."""
-    folder = tmp_path_factory.mktemp("edits")
+def take_bursts(folder):
+    """For each case and side, a changed burst and an unchanged one from each round."""
     recipe = read_recipe(EXAMPLE_RECIPES, "memcached")
+    recipes = (recipe, replace(recipe, server=(*recipe.server, "-t", "1")))
     with contextlib.ExitStack() as running:
-        real = running.enter_context(recipe.workload())
-        single = running.enter_context(replace(recipe, server=(*recipe.server, "-t", "1")).workload())
-        workloads = [(real, single), (clone_with(4, real.load, folder), clone_with(1, real.load, folder))]
+        workloads = [[running.enter_context(each.workload()) for each in recipes] for _ in range(2)]
+        workloads.append([clone_with(threads, workloads[0][0].load, folder) for threads in (4, 1)])
         sides = [[running.enter_context(each.serving()) for each in pair] for pair in workloads]
         neighbours = {}
         for case, flags in NEIGHBOURS.items():
-            argv = ["stress-ng", *flags, "--timeout", "20m"]
+            argv = ["stress-ng", *flags, "--timeout", "30m"]
             neighbours[case] = running.enter_context(processes.started(argv, cpus=processes.split_cpus()[0]))
             neighbours[case].wait(1)
             neighbours[case].pause(True)
-        for server in [*sides[0], *sides[1]] * 3:
+        for server in [server for pair in sides for server in pair] * 2:
             server.run_load()
-        ratios = {(case, figure): ([], []) for case in CASES for figure in FIGURES}
+        pairs = {case: [[] for _ in sides] for case in CASES}
         for _ in range(ROUNDS):
-            for side, (four, one) in enumerate(sides):
-                for early, late in (CASES[:2], CASES[2:]):
-                    seen = {early: changed_burst(early, four, one, neighbours), "": burst(four)}
-                    seen[late] = changed_burst(late, four, one, neighbours)
-                    for case in (early, late):
-                        for at, figure in enumerate(FIGURES):
-                            ratios[case, figure][side].append(seen[case][at] / seen[""][at])
-    return {key: [100 * (median(own) - 1) for own in both] for key, both in ratios.items()}
+            for early, late in (CASES[:2], CASES[2:]):
+                for side, (four, one) in enumerate(sides):
+                    first, unchanged = changed_burst(early, four, one, neighbours), burst(four)
+                    pairs[early][side].append((first, unchanged))
+                    pairs[late][side].append((changed_burst(late, four, one, neighbours), unchanged))
+    return pairs
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("edits")
+    cloning = as_process("clone", "--recipes", EXAMPLE_RECIPES, "--recipe", "memcached", "-o", folder / "memcached.svc")
+    assert cloning.status == 0, cloning.err
+    return take_bursts(folder)
+
+
+def move(pairs, figure):
+    """In percent."""
+    at = FIGURES.index(figure)
+    return 100 * (median(changed[at] / unchanged[at] for changed, unchanged in pairs) - 1)
 
 
 @needs("memcached", "memcaslap", "stress-ng")
 @pytest.mark.skipif(not can_capture() or not processes.split_cpus()[0], reason="it needs root and two CPUs")
 @pytest.mark.parametrize("figure", FIGURES)
 @pytest.mark.parametrize("case", CASES)
-def test_the_clone_moves_as_the_original_does(moves, case, figure):
-    original, clone = moves[case, figure]
-    print(f"\n{case}, {figure}: original {original:+.0f}%, clone {clone:+.0f}%")
+def test_the_clone_moves_as_the_original_does(pairs, case, figure):
+    original, again, clone = (move(own, figure) for own in pairs[case])
+    print(f"\n{case}, {figure}: original {original:+.0f}%, another start of it {again:+.0f}%, clone {clone:+.0f}%")
     assert abs(clone - original) <= POINTS
