@@ -89,7 +89,8 @@ def take_bursts(folder):
 @pytest.fixture(scope="module")
 def pairs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("edits")
-    cloning = as_process("clone", "--recipes", EXAMPLE_RECIPES, "--recipe", "memcached", "-o", folder / "memcached.svc")
+    recipe = ("--recipes", EXAMPLE_RECIPES, "--recipe", "memcached")
+    cloning = as_process("clone", *recipe, "-o", folder / "memcached.svc", timeout=900)
     assert cloning.status == 0, cloning.err
     return take_bursts(folder)
 

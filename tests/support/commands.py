@@ -25,6 +25,6 @@ def in_process(capture, *arguments):
     return Result(status or 0, *capture.readouterr())
 
 
-def as_process(*arguments, **options):
-    done = subprocess.run([*DSLC, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+def as_process(*arguments, timeout=120, **options):
+    done = subprocess.run([*DSLC, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
     return Result(done.returncode, done.stdout, done.stderr)
