@@ -6,7 +6,7 @@ a path which is the same in every lap comes to have a smooth curve.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ from dslc.ir.bodies.models import (
     expected_misses,
     stranger_chances,
 )
-from dslc.ir.bodies.schedule import Schedule
+from dslc.ir.bodies.schedule import Schedule, Stretch
 
 _MEASURED = WAYS.index(MEASURED_WAYS)
 _WIDER, _WITHIN_ROW = 0.7, 0.03  # the importance of measured caches with more ways, and of those that are not measured
@@ -40,9 +40,14 @@ class Lap:
     item: Array
     line: Array
     exposed: Array
+    moment: Array
     hot: Hot
     others: Array  # misses that its `hot.rows` count and that objects make, by sets and ways
     floor: float  # misses, below which errors are not relative
+
+    def start(self, share: float) -> Lap:
+        end = int((self.moment < share).sum())
+        return replace(self, item=self.item[:end], line=self.line[:end], exposed=self.exposed[:end])
 
 
 @dataclass(frozen=True)
@@ -77,14 +82,14 @@ def colour(task: Colouring, positions: Array, schedule: Schedule, models: Models
     flowing = main.passing > 2 * task.sets[0]
     parts, fresh = [], 0
     for figure, order in enumerate(loads):
-        for number, rate in order:
-            lap = task.laps[number]
+        for (number, share), rate in order:
+            lap = task.laps[number].start(share)
             weight = np.zeros((len(lap.item) + 1, figures))
             weight[:, figure] = rate
             weight[-1] *= lap.hot.steady / max(1e-9, main.steady)
             if task.sequential is not None and not figure:
                 weight[:, -1] = weight[:, 0] * np.append(lap.exposed, 1 - task.sequential)
-            count = round(lap.hot.passing) * flowing
+            count = round(lap.hot.passing * share) * flowing
             at = (np.arange(count) + 0.5) * len(lap.item) // max(1, count)
             item = np.insert(np.append(lap.item, -1), at.astype(int), len(task.zone))
             line = np.insert(np.append(lap.line, 0), at.astype(int), fresh + np.arange(count))
@@ -128,9 +133,9 @@ def _by_chance(distances: Array, weights: Array, sets: list[int]) -> Array:
     return np.column_stack([expected_misses(distances, *each, weights) for each in zip(caches, WAYS, strict=True)])
 
 
-def _aim(task: Colouring, order: list[tuple[int, float]], by_chance: Array) -> tuple[Array, Array]:
+def _aim(task: Colouring, order: list[tuple[Stretch, float]], by_chance: Array) -> tuple[Array, Array]:
     caches = np.outer(task.sets, WAYS)
-    laps = [(task.laps[number], rate) for number, rate in order]
+    laps = [(task.laps[number], share * rate) for (number, share), rate in order]
     wanted = np.asarray(sum((curves.misses_in(lap.hot.rows, caches) - lap.others) * rate for lap, rate in laps))
     whole = curves.summed(curves.scaled(lap.hot.whole, rate) for lap, rate in laps)
     floor: Array | float = sum(lap.floor * rate for lap, rate in laps)

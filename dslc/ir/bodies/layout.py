@@ -81,7 +81,8 @@ def _data_space(draft: Draft, drafts: list[Draft], hot: Array, setting: Setting,
     item[fixed], line[fixed] = hot[list(draft.lines.values())].T
     for op, (stream, own_head, own_line) in draft.aims.items():
         item[op.index], head[op.index], line[op.index] = -1 - streams.index(stream), own_head, own_line
-    order = draft.order[item[draft.order] != unused]
+    moment = np.flatnonzero(item[draft.order] != unused)
+    order, moment = draft.order[moment], moment / len(draft.order)
     item, head, line = item[order], head[order], line[order]
     draws = (item < 0) & (head == 0) & (line == 0)
     for number, stream in enumerate(streams):
@@ -96,11 +97,11 @@ def _data_space(draft: Draft, drafts: list[Draft], hot: Array, setting: Setting,
         )
         streams.append(Stream("thread", spread, 1, {}, count, 1))
         at = np.arange(count)
-        item, draws = np.append(item, 0 * at - len(streams)), np.append(draws, at == 0)
-        head, line = np.append(head, at % spread), np.append(line, at // spread)
+        item, draws = np.append(0 * at - len(streams), item), np.append(at == 0, draws)
+        head, line, moment = np.append(at % spread, head), np.append(at // spread, line), np.append(0 * at, moment)
         lines = replace(lines, steady=lines.steady - count, passing=lines.passing + count)
         pages = replace(pages, steady=max(0.0, pages.steady - spread))
-    touches = Touches.of(streams, item, head, line, draws, models)
+    touches = Touches.of(streams, item, head, line, draws, moment, models)
     return Space(touches, np.bincount(hot[:, 0]), lines, pages, sequential=None)
 
 
@@ -198,8 +199,9 @@ def _code_space(
     items, heads, lines = np.repeat(table[:, 0], 2), np.repeat(table[:, 1], 2), table[:, 2:].ravel()
     draws = np.column_stack([called, np.zeros_like(called)]).ravel()
     moved = draws | (np.diff((items * ZONE + heads) * 1024 + lines, prepend=-1 << 40) != 0)
+    moments = np.flatnonzero(moved) / len(moved)
     return Space(
-        touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], models),
+        touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], moments, models),
         lengths=np.array([fragment.lines for fragment in fixed]),
         lines=draft.code,
         pages=_pages(draft, [each.work.code_pages for each in drafts], drafts, "code_pages"),

@@ -161,7 +161,8 @@ class _Placer:
         pages, self.page = 0, 0 * self.page
         for number, (draft, space) in enumerate(zip(self.drafts, self.spaces, strict=True)):
             if len(space.lengths):
-                trace = _changes(space.touches.item[space.touches.item >= 0])
+                trace = space.touches.item[space.touches.item >= 0]
+                trace = trace[_changes(trace)]
                 hot, rings = self._hot_pages(number), self.ring_pages[number]
                 rings = rings + excess / self.run.rates.get(0, 1.0) * (number == 0)
                 groups = group_pages(self.models, trace, space.lengths, hot, rings, self.random, draft=draft)
@@ -172,10 +173,12 @@ class _Placer:
     def colour_pages(self, effort: float) -> None:
         laps = []
         for number, (draft, space) in enumerate(zip(self.drafts, self.spaces, strict=True)):
-            pages = _changes(self.page[space.touches.item[space.touches.item >= 0] + self.first[number]])
+            own = space.touches.item >= 0
+            pages = self.page[space.touches.item[own] + self.first[number]]
+            pages, moment = pages[_changes(pages)], space.touches.moment[own][_changes(pages)]
             rings = np.interp(np.outer(_PAGE_SETS, WAYS), PAGE_CACHES, self.ring_pages[number])
             floor = RARE_PAGE_MISS * draft.work.instructions
-            laps.append(Lap(pages, 0 * pages, 0 * pages, self._hot_pages(number), rings, floor))
+            laps.append(Lap(pages, 0 * pages, 0 * pages, moment, self._hot_pages(number), rings, floor))
         every = np.arange(len(self.colour))
         task = Colouring(laps, _PAGE_SETS, every, 0 * every + 1, True, self.page_error, None, self.measured)
         self.colour = self._search(task, self.colour, effort) % _PAGE_COLOURS
@@ -214,7 +217,8 @@ class _Placer:
         for number, (draft, space) in enumerate(zip(self.drafts, self.spaces, strict=True)):
             touches, own = space.touches, space.touches.item >= 0
             item, floor = touches.item[own] + self.first[number], RARE_MISS * draft.work.instructions
-            laps.append(Lap(item, touches.line[own], touches.exposed[own], space.lines, np.zeros(1), floor))
+            columns = touches.line[own], touches.exposed[own], touches.moment[own]
+            laps.append(Lap(item, *columns, space.lines, np.zeros(1), floor))
         zones = self._page_numbers()[self.page]
         task = Colouring(
             laps, _LINE_SETS, zones, self.lengths, False, self.line_error, self.spaces[0].sequential, self.measured
@@ -305,4 +309,4 @@ class _Placer:
 
 
 def _changes(trace: Array) -> Array:
-    return np.asarray(trace[np.diff(trace, prepend=-1) != 0])
+    return np.asarray(np.diff(trace, prepend=-1) != 0)

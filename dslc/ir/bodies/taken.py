@@ -12,7 +12,7 @@ from dslc.ir.bodies.draft import ALWAYS_TAKEN, Draft, pick
 from dslc.ir.bodies.fitting import RARE_SITE_MISS, SITE_CACHES, relative_error, runtime_sites
 from dslc.ir.bodies.models import Array, Models, expected_misses
 from dslc.ir.bodies.program import Op
-from dslc.ir.bodies.schedule import Schedule
+from dslc.ir.bodies.schedule import Schedule, Stretch
 
 _LEANINGS = (0.0, -0.5, 0.5, -1.0, 1.0, -3.0, 3.0)
 
@@ -20,15 +20,16 @@ _LEANINGS = (0.0, -0.5, 0.5, -1.0, 1.0, -3.0, 3.0)
 def take_branches(drafts: list[Draft], schedule: Schedule, models: Models) -> None:
     """Makes steady branches taken until there are enough. Whether those run seldom or often fits the BTB's curve."""
     # So few laps cannot tell when a lesser path's copies come round, so its own misses are left out.
-    laps = [(number, weight * (not number or not drafts[number].copies)) for number, weight in schedule.short()]
-    wanted = [(draft.work.site_misses, weight) for number, weight in laps if (draft := drafts[number]).work.site_misses]
+    laps = [(lap, weight * (not lap.path or not drafts[lap.path].copies)) for lap, weight in schedule.short()]
+    works = [(drafts[lap.path].work, weight * lap.share) for lap, weight in laps]
+    wanted = [(work.site_misses, weight) for work, weight in works if work.site_misses]
     aim = np.array([sum(weight * between(misses, size) for misses, weight in wanted) for size in SITE_CACHES])
-    floor = RARE_SITE_MISS * sum(weight * drafts[number].work.instructions for number, weight in laps)
+    floor = RARE_SITE_MISS * sum(weight * work.instructions for work, weight in works)
 
     def error(leaning: float) -> float:
-        sites = {number: _sites(drafts[number], number, leaning) for number in dict(laps)}
-        distances = models.distances(np.concatenate([_anew(sites[number], at) for at, (number, _) in enumerate(laps)]))
-        ends = np.cumsum([len(sites[number]) for number, _ in laps])
+        sites = {lap: _sites(drafts[lap.path], lap, leaning) for lap in dict(laps)}
+        distances = models.distances(np.concatenate([_anew(sites[lap], at) for at, (lap, _) in enumerate(laps)]))
+        ends = np.cumsum([len(sites[lap]) for lap, _ in laps])
         parts = zip(np.split(distances, ends[:-1]), laps, strict=True)
         missed = sum(expected_misses(part, SITE_CACHES) * weight for part, (_, weight) in parts)
         return relative_error(np.asarray(missed), aim, floor)
@@ -55,15 +56,16 @@ def _taken(draft: Draft, leaning: float, random: Random) -> list[Op]:
     return pick(free, [draft.runs[op.index] for op in free], lacking)
 
 
-def _sites(draft: Draft, number: int, leaning: float) -> Array:
+def _sites(draft: Draft, lap: Stretch, leaning: float) -> Array:
     """A lap's taken branches, with the runtime's. Those of a copy are negative."""
     chances = _taken_already(draft)
     chances[[op.index for op in _taken(draft, leaning, draft.random("taken"))]] = 1
-    names = np.arange(len(draft.ops)) + 1 + (number << 24)
+    names = np.arange(len(draft.ops)) + 1 + (lap.path << 24)
     if (copies := draft.copies) and sum(copies.rows.values()) > copies.sites * copies.lines / 2:
         names[[op.index for function in draft.functions if function.copied for op in function.ops]] *= -1
-    taken = draft.order[chances[draft.order] > np.arange(len(draft.order)) * 0.618 % 1]
-    return np.concatenate([names[taken], np.arange(runtime_sites(draft)) + (number + 1 << 40)])
+    order = draft.order[: round(lap.share * len(draft.order))]
+    taken = order[chances[order] > np.arange(len(order)) * 0.618 % 1]
+    return np.concatenate([names[taken], np.arange(runtime_sites(draft)) + (lap.path + 1 << 40)])
 
 
 def _anew(sites: Array, lap: int) -> Array:

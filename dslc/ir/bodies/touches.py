@@ -33,15 +33,18 @@ class Touches:
     head: Array
     line: Array  # within the item or the head
     draws: Array  # whether it is the first of a new object
+    moment: Array  # the share of the lap that comes before it
     exposed: Array  # whether it does not follow the line before
 
     @classmethod
-    def of(cls, streams: list[Stream], item: Array, head: Array, line: Array, draws: Array, models: Models) -> Touches:
+    def of(
+        cls, streams: list[Stream], item: Array, head: Array, line: Array, draws: Array, moment: Array, models: Models
+    ) -> Touches:
         """Leaves out those that hit in any cache."""
         names = ((np.where(item < 0, -np.cumsum(draws) * 16, 0) + item) * 64 + head) * 1024 + line
         before = np.roll(names, 1)
         kept = draws | (models.distances(names) >= _ALWAYS_HITS)
-        return cls(streams, item[kept], head[kept], line[kept], draws[kept], (names != before + 1)[kept])
+        return cls(streams, *(column[kept] for column in (item, head, line, draws, moment, names != before + 1)))
 
     @property
     def object_lines(self) -> int:
@@ -59,28 +62,29 @@ class LongRun:
     def __init__(self, laps: list[Touches], first: Array, setting: Setting) -> None:
         self._setting, schedule = setting, setting.schedule
         self._streams = [stream for lap in laps for stream in lap.streams]
-        order = np.array(schedule.long(_LONG_LAPS))
-        sizes = np.array([len(lap.item) + 1 for lap in laps])
-        order = order[: max(4, int(np.searchsorted(np.cumsum(sizes[order]), _LONG_TOUCHES)))]
-        order = order if self._streams else order[:_SHORT_LAPS]
-        warm = int(len(order) * _WARMING)
-        rates, counts = schedule.rates(), Counter(order[warm:].tolist())
-        self.rates = {number: rates[number] for number in counts}  # of the paths that it holds
-        self.warming = warm / sum(self.rates.values())  # in requests
-        self._order = order
+        stretches = schedule.long(_LONG_LAPS if self._streams else _SHORT_LAPS)
+        reached = {each: int((laps[each.path].moment < each.share).sum()) for each in set(stretches)}
+        lengths = np.array([reached[each] + 1 for each in stretches])
+        lengths = lengths[: max(4, int(np.searchsorted(np.cumsum(lengths), _LONG_TOUCHES)))]
+        stretches, warm = stretches[: len(lengths)], int(len(lengths) * _WARMING)
+        counted, rates = schedule.weights(Counter(stretches[warm:]).items()), schedule.rates()
+        self.rates = {number: rates[number] for number in counted}  # of the paths that it holds
+        self.warming = sum(each.share for each in stretches[:warm]) / sum(self.rates.values())  # in requests
+        self._order = order = np.array([each.path for each in stretches])
 
         # Each path's touches once, with a last one for the end of its lap, and then an index into those.
         earlier = np.cumsum([0, *(len(lap.streams) for lap in laps)])
         items = [
             np.where(lap.item < 0, lap.item - 1 - earlier[at], lap.item + first[at]) for at, lap in enumerate(laps)
         ]
-        starts, lengths = np.cumsum([0, *sizes])[order], sizes[order]
-        index = np.arange(lengths.sum()) + np.repeat(starts - np.cumsum([0, *lengths[:-1]]), lengths)
+        starts, ends = np.cumsum([0, *(len(lap.item) + 1 for lap in laps)]), np.cumsum(lengths)
+        index = np.arange(ends[-1]) + np.repeat(starts[order] - (ends - lengths), lengths)
+        index[ends - 1] = starts[order + 1] - 1
         self._item = np.concatenate([np.append(item, -1) for item in items])[index]
         self._line = np.concatenate([np.append(lap.line, 0) for lap in laps])[index]
         lap_of = np.repeat(np.arange(len(order)), lengths)
-        weights = np.array([self.rates.get(number, 0.0) / max(1, counts[number]) for number in range(len(laps))])
-        self._weight = np.where(lap_of >= warm, weights[order[lap_of]], 0)
+        weights = np.array([counted.get(number, 0.0) for number in range(len(laps))])
+        self._weight = np.where(lap_of >= warm, weights[order[lap_of]], 0).astype(np.float32)
 
         self._objects = np.flatnonzero(self._item < -1)
         self._head = np.concatenate([np.append(lap.head, 0) for lap in laps])[index[self._objects]]
