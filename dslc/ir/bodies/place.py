@@ -118,6 +118,7 @@ class _Placer:
         self.streams = [(number, stream) for number, space in enumerate(spaces) for stream in space.touches.streams]
         touches = [space.touches for space in spaces]
         self.run = LongRun(touches, self.first, setting)
+        self.simulated: dict[object, Array] = {}  # its misses, by what was placed where
         self.instructions = sum(drafts[number].work.instructions * rate for number, rate in self.run.rates.items())
 
         self.measured = drafts[0].target.body.includes_runtime
@@ -298,10 +299,13 @@ class _Placer:
         """The long run's misses less the wanted in each cache, and whether it was long enough to fill that one."""
         sets, rows = _PAGE_SETS if pages else _LONG_SETS, self._wanted(pages=pages)
         hot = [space.pages if pages else space.lines for space in self.spaces]
-        touches = self.run.touches(self.rings, self.addresses(), [each.steady for each in hot], pages=pages)
-        unseen = max(0.0, hot[0].passing - (0 if pages else self.spaces[0].touches.object_lines))
-        caches = _TLBS if pages else _LONG_CACHES
-        errors = simulate(touches, sets, hot[0], unseen, self.models, pages=pages) - curves.misses_in(rows, caches)
+        addresses, caches = self.addresses(), _TLBS if pages else _LONG_CACHES
+        key = pages, self.rings.rings, tuple(self.rings.turns.values()), addresses.tobytes()
+        if key not in self.simulated:
+            touches = self.run.touches(self.rings, addresses, [each.steady for each in hot], pages=pages)
+            unseen = max(0.0, hot[0].passing - (0 if pages else self.spaces[0].touches.object_lines))
+            self.simulated[key] = simulate(touches, sets, hot[0], unseen, self.models, pages=pages)
+        errors = self.simulated[key] - curves.misses_in(rows, caches)
         # A cache that the whole working set fits in never fills, and is warm once that has come round.
         times = curves.fill_times(rows, np.minimum(caches, 0.9 * max(rows, default=1)))
         seen = (1.2 * times < self.run.warming) | (not self.streams)
