@@ -6,18 +6,15 @@ import math
 from typing import NamedTuple
 
 from dslc.analysis.demand import misses
-from dslc.model.body import LINE
-from dslc.model.fields import KiB
+from dslc.model.body import LINE, MEASURED_WAYS, WIDER_CACHES, WIDER_WAYS
 from dslc.model.units import format_size
 
-_MEASURED_WAYS = 8  # of the caches that a spec's working sets are measured in
-_ALSO_MEASURED = ((48 * KiB, 12), (96 * KiB, 12))
 _SPREAD = (0.5625, 0.6875, 0.8125, 0.9375)  # a working set S spans S/2 to S
 
 
 class Cache(NamedTuple):
     size: int
-    ways: int = _MEASURED_WAYS
+    ways: int = MEASURED_WAYS
 
     def __str__(self) -> str:
         return format_size(self.size) + self._suffix
@@ -29,17 +26,17 @@ class Cache(NamedTuple):
 
     @property
     def _suffix(self) -> str:
-        return "" if self.ways == _MEASURED_WAYS else f":{self.ways}"
+        return "" if self.ways == MEASURED_WAYS else f":{self.ways}"
 
     def misses(self, working_sets: dict[int, float]) -> float:
         """Those measured, and the conflicts that other ways add or spare if lines fall on sets at random."""
 
-        if self in _ALSO_MEASURED:
+        if self.size in WIDER_CACHES and self.ways == WIDER_WAYS:
             return misses(working_sets, self.size)
 
         def change(size: int) -> float:
             loads = [part * (size - LINE) / self.size for part in _SPREAD]
-            return sum(_evicted(it, self.ways) - _evicted(it, _MEASURED_WAYS) for it in loads) / len(loads)
+            return sum(_evicted(it, self.ways) - _evicted(it, MEASURED_WAYS) for it in loads) / len(loads)
 
         changed = misses(working_sets, self.size) + sum(count * change(size) for size, count in working_sets.items())
         return min(sum(working_sets.values()), max(misses(working_sets, 2 * self.size), changed))

@@ -25,6 +25,8 @@ from dslc.model.instructions import MIX_NAMES
 
 LINE = 64
 PAGE = 4 * KiB
+MEASURED_WAYS = 8  # of the caches that working sets are measured in
+WIDER_CACHES, WIDER_WAYS = (48 * KiB, 96 * KiB), 12  # two more for lines, as current cores have them
 PATTERNS = ("sequential", "scattered", "chase")
 _DISTANCES = Table(Quantity("count", 1, 1024))
 _BY_HISTORY = Table(Quantity("count", 0, 1024), SHARE, weights=False)

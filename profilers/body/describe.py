@@ -10,13 +10,13 @@ import numpy as np
 
 from dslc.analysis.demand import NEAR, body_demand
 from dslc.analysis.demand import misses as misses_of
-from dslc.model.body import PAGE, Body, Branches, Dependencies
+from dslc.model.body import PAGE, WIDER_CACHES, Body, Branches, Dependencies
 from dslc.model.distributions import Constant
 from dslc.model.fields import KiB, MiB
 from dslc.model.instructions import CLUSTERS
 from dslc.model.units import round_size, significant, three_digits
 from dslc.profilers.valgrind.counters import Figures, curve, mispredictions, table
-from dslc.profilers.valgrind.records import PATTERNS, WIDER_CACHES
+from dslc.profilers.valgrind.records import PATTERNS
 from dslc.profilers.valgrind.shapes import REPEATS_ENDED
 
 _Key = TypeVar("_Key")

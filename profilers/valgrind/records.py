@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dslc.analysis.prediction import HISTORIES, PATHS
+from dslc.model.body import WIDER_CACHES
 from dslc.model.fields import KiB
 
 Rows = NDArray[Any]
 
 # The caches that each ladder of a segment counts hits in; its last element counts misses of them all.
-WIDER_CACHES = (48 * KiB, 96 * KiB)  # of 12 ways, where the others have 8
 CODE_CACHES = tuple(sorted((*WIDER_CACHES, *(KiB << level for level in range(15)))))
 DATA_CACHES = tuple(sorted((*WIDER_CACHES, *(KiB << level for level in range(21)))))
 UNIFIED_CACHES = tuple(256 * KiB << level for level in range(9))

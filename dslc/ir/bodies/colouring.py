@@ -14,9 +14,7 @@ import numpy as np
 from dslc.ir.bodies import curves
 from dslc.ir.bodies.draft import Hot
 from dslc.ir.bodies.models import (
-    MEASURED_WAYS,
     WAYS,
-    WIDER,
     ZONE,
     Array,
     Models,
@@ -25,6 +23,7 @@ from dslc.ir.bodies.models import (
     stranger_chances,
 )
 from dslc.ir.bodies.schedule import Schedule, Stretch
+from dslc.model.body import LINE, MEASURED_WAYS, WIDER_CACHES, WIDER_WAYS
 
 _MEASURED = WAYS.index(MEASURED_WAYS)
 _WIDER, _WITHIN_ROW = 0.7, 0.03  # the importance of measured caches with more ways, and of those that are not measured
@@ -69,9 +68,9 @@ def measured_caches(sets: list[int], *, pages: bool) -> Array:
 
 def _is_measured(sets: list[int], pages: bool) -> Array:
     """By sets and ways."""
-    return np.array(
-        [[ways == MEASURED_WAYS or (not pages and (count, ways) in WIDER) for ways in WAYS] for count in sets]
-    )
+    ways = np.array(WAYS)
+    wider = np.isin(np.outer(sets, ways) * LINE, WIDER_CACHES) & (ways == WIDER_WAYS)
+    return np.asarray((ways == MEASURED_WAYS) | (wider & (not pages)))
 
 
 def colour(task: Colouring, positions: Array, schedule: Schedule, models: Models, seed: int, effort: float) -> Array:

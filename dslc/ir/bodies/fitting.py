@@ -9,7 +9,8 @@ import numpy as np
 from dslc.analysis.prediction import between
 from dslc.ir.bodies import curves
 from dslc.ir.bodies.draft import Draft, Hot
-from dslc.ir.bodies.models import MEASURED_WAYS, Array, Grouping, Models, expected_misses, miss_chances
+from dslc.ir.bodies.models import Array, Grouping, Models, expected_misses, miss_chances
+from dslc.model.body import MEASURED_WAYS
 
 SMALLEST_CACHE = 16  # lines
 RARE_MISS, RARE_PAGE_MISS, RARE_SITE_MISS = 2e-4, 5e-4, 5e-4  # an instruction; errors are relative to at least so many

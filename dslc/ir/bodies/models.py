@@ -14,11 +14,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dslc.model.body import MEASURED_WAYS
+
 Array = NDArray[Any]
 
 WAYS = (4, 6, 8, 12)  # of the caches that a placement is tried in
-MEASURED_WAYS = 8  # of those that a spec's curves are measured in
-WIDER = ((64, 12), (128, 12))  # the sets and ways of two more that the curves of lines are measured in
 DEEPEST = max(WAYS)
 ZONE = 64  # the lines of a page
 _DENSITY = 0.6  # of the runtime's lines, the share that a request touches

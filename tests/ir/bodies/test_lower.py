@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from dslc.backends.solver.native import NativeModels
 from dslc.errors import DslcError
 from dslc.frontend.loader import load_spec
 from dslc.ir.bodies.operations import OPERATIONS
+from dslc.ir.bodies.plan_laps import plan_laps
 from dslc.ir.bodies.printer import print_bodies
 from dslc.ir.bodies.program import Ring, Shape
 from dslc.ir.bodies.rings import drawn
+from dslc.ir.bodies.schedule import Schedule, Stretch
+from dslc.ir.bodies.targets import find_targets
 from dslc.ir.bodies.verify import InvalidProgram, verify
 from dslc.model.body import Body, Branches, Dependencies
 from dslc.model.fields import GiB, KiB, MiB
@@ -128,6 +132,15 @@ def test_a_profiled_handler_shares_the_main_path_and_builds_the_same_twice():
     program = bodies_of(spec, spec.services[0])
     assert any(len(walk.fixed) + (walk.resumed is not None) == 2 for walk in program.walks)
     assert print_bodies(program) == print_bodies(bodies_of(spec, spec.services[0]))
+
+
+def test_the_models_run_only_the_start_of_a_borrowed_lap_as_the_clone_does():
+    spec = load_spec(EXAMPLES / "memcached.svc").spec
+    drafts = plan_laps(find_targets(spec, spec.services[0], None), seed=0)
+    borrower = next(number for number, draft in enumerate(drafts) if draft.target.borrowed)
+    laps = Schedule(drafts).long(500)
+    before = {first for first, second in pairwise(laps) if second.path == borrower}
+    assert before == {Stretch(0, drafts[borrower].target.borrowed)}
 
 
 @pytest.mark.parametrize(("field", "unit", "limit"), [("code", GiB // 8, "4GiB"), ("data", 8 * GiB, "256GiB")])
