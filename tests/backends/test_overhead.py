@@ -16,7 +16,7 @@ SERVICE = """svc 1
 service s {{
   listen main {{ protocol = {protocol} }}
   file f {{ size = 4KiB }}
-  threads loop {{ serves = main, on wakeup {{ compute plain {{ instructions = 0 }} }} }}
+  threads loop {{ serves = main, {settings} on wakeup {{ compute plain {{ instructions = 0 }} }} }}
   threads pool {{ io = blocking, count = 2 }}
   handler get {{ {handler}, compute plain }}
 }}
@@ -46,11 +46,19 @@ CASES = {
     "memcached": ("memcached", 'match = "get", request_header = 30B, reply = 1KiB'),
     **{name: (name, "reply = 256B") for name in ("memcached_binary", "framed", "thrift", "opaque", "grpc")},
 }
+SETTINGS = {
+    "draining": "drain = true, write = writev,",
+    "selecting": "io = select, flush = turn,",
+    "oneshot": "trigger = oneshot,",
+}
+CASES |= dict.fromkeys(SETTINGS, CASES["resp"])
 
 
 def simulated(case, instructions, folder):
     protocol, handler = CASES[case]
-    text = SERVICE.format(protocol=protocol, handler=handler, instructions=instructions)
+    text = SERVICE.format(
+        protocol=protocol, handler=handler, instructions=instructions, settings=SETTINGS.get(case, "")
+    )
     text = text.replace("connections = 16", "connections = 1") if case == "tls" else text  # or handshakes would show
     with (
         callees_running(parse_spec(text).spec, "s", Progress()) as spec,

@@ -14,9 +14,11 @@ from dslc.model.body import LINE, PAGE
 from dslc.model.distributions import Constant
 from dslc.model.fields import KiB
 from dslc.model.protocols import PROTOCOLS
-from dslc.model.service import Handler, Service
+from dslc.model.service import Handler, Service, Threads
 from dslc.model.steps import Compute, Handoff, Lock, Outgoing, Reply, Syscall, expected_runs
+from dslc.model.syscalls import SYSCALLS
 from dslc.model.tls import Tls
+from dslc.model.weights import summed
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,24 @@ _LONGEST_RECORD = 16 * KiB
 _COPIED_BY_REP = 8 * KiB  # by the C library, from this size up
 _BUFFERS = 3  # that a reply passes through
 
+# What a serving group's settings add to each request, and to each wakeup.
+_VECTORED = Cost(15, 1, 5, 1, 0, 2, 0.5, calls=1, taken=2, forwarded=1)
+_BY_SETTING = {
+    ("drain", True): Cost(95, 23, 14, 11, 0, 11, 1, calls=2, taken=7, forwarded=13, code_pages=1),
+    ("trigger", "oneshot"): Cost(185, 39, 32, 22, 0, 18, 3, calls=5, taken=15, forwarded=25, code_pages=3),
+    ("flush", "turn"): Cost(45, 16, 11, 4, 0, 3, 1, calls=1, taken=3, forwarded=14),
+    **dict.fromkeys([("read", "readv"), ("read", "recvmsg"), ("write", "writev"), ("write", "sendmsg")], _VECTORED),
+}
+_BY_IO = {
+    "poll": Cost(112, 27, 14, 16, 0, 11, 5, calls=2, taken=8, forwarded=12, code_pages=1, data_pages=1),
+    "select": Cost(218, 46, 25, 33, 0, 17, 9, calls=3, taken=16, forwarded=23, code_pages=2, data_pages=2),
+}
+
 WAKEUP = Cost(48, 15, 3, 9, 0, 7, 2, calls=0.6, taken=3, forwarded=4)
 TRIGGER = Cost(40, 12, 8, 6, 1, 4, 2, calls=1, taken=2, forwarded=5, data_pages=1)
-SYSCALL = Cost(58, 14, 7, 4, 0, 5, 2, calls=1.7, taken=1, forwarded=5.5, data_pages=0.4)
+_PLAIN_CALL = Cost(17, 1, 2, 0, 0, 2, 0, calls=0.5, taken=1, forwarded=1)
+_CALL_ON_FILE = Cost(42, 9, 5, 2.5, 0, 3.3, 2.5, calls=1.3, taken=1, forwarded=4.5, data_pages=0.3)
+_TRANSFER = Cost(88, 25, 12, 9, 0, 7.5, 5, calls=3, taken=3, forwarded=10, data_pages=0.7)
 CALL = Cost(1290, 345, 252, 172, 2.5, 75, 25, calls=25, taken=60, forwarded=130, code_pages=3, data_pages=4)
 HANDOFF = Cost(625, 156, 122, 82, 0.3, 55, 40, calls=20, taken=43, forwarded=73, code_pages=4, data_pages=12)
 LOCK = Cost(15, 4, 3, 2, 0.2, 1, 1, taken=0.5, forwarded=0.5, data_pages=0.5)
@@ -100,10 +117,34 @@ QUEUE = Cost(33, 16, 9, 1, 0, 0.8, 3, calls=1, forwarded=7, data_pages=0.08)  # 
 DRAW = Cost(30, 8, 3, 1, 0, 0, 0.6, taken=1)
 
 
+def _serving(service: Service) -> list[Threads]:
+    """The first listener's group, if there is one."""
+    return [group for group in service.threads if group.serves][:1]
+
+
+def _wakeup_cost(service: Service) -> Cost:
+    return sum((_BY_IO.get(group.io, Cost()) for group in _serving(service)), WAKEUP)
+
+
+def _uncharged_wakeups(service: Service) -> float:
+    """For each request. Where a profile has no body for them, their work is in the requests' bodies."""
+    for group in _serving(service):
+        steps = (step for on in group.events if on.event == "wakeup" for step in on.steps)
+        if service.observed and not group.blocks and not any(isinstance(step, Compute) for step in steps):
+            return min(1.0, service.observed.wakeups or 0.0)
+    return 0.0
+
+
+def _call_cost(step: Syscall) -> Cost:
+    return _TRANSFER if SYSCALLS[step.name].moves else _CALL_ON_FILE if step.file else _PLAIN_CALL
+
+
 def request_cost(handler: Handler, service: Service) -> Cost:
     """Of reading one request and writing its reply."""
     protocol = PROTOCOLS[service.listeners[0].protocol] if service.listeners else None
     cost = _BY_PROTOCOL.get(protocol.name, REQUEST) if protocol else REQUEST
+    for group in _serving(service):
+        cost = sum((more for (name, value), more in _BY_SETTING.items() if getattr(group, name) == value), cost)
     if protocol and protocol.routing == "path":
         cost += _HEADER_BYTE * (handler.request_header or 0)
     if handler.request_elements:
@@ -158,16 +199,16 @@ def runtime_share(use: Use) -> Cost:
     if not use.per_visit:
         return Cost()
     steps = expected_runs(use.siblings)
-    place = request_cost(use.handler, use.service) if use.handler else WAKEUP if use.place == "wakeup" else TRIGGER
-    calls = sum(runs for step, runs in steps if isinstance(step, Syscall))
+    place = _wakeup_cost(use.service) if use.handler or use.place == "wakeup" else TRIGGER
+    if use.handler:
+        place = request_cost(use.handler, use.service) + place * _uncharged_wakeups(use.service)
     outgoing = sum(runs for step, runs in steps if isinstance(step, Outgoing))
     computes = sum(runs for step, runs in steps if isinstance(step, Compute))
     place += HANDOFF * sum(runs for step, runs in steps if isinstance(step, Handoff))
     place += LOCK * sum(runs for step, runs in steps if isinstance(step, Lock))
-    # The same call again runs the same code.
-    again = calls - len({step.name for step, _ in steps if isinstance(step, Syscall)})
-    cost = place + _tls_cost(use) + SYSCALL * calls + CALL * outgoing + _footprint(SYSCALL) * -max(0.0, again)
-    return (cost + _footprint(CALL) * -max(0.0, outgoing - 1)) * (1 / max(1.0, computes))
+    calls = summed(((step.name, _call_cost(step)), runs) for step, runs in steps if isinstance(step, Syscall))
+    place = sum((_repeated(cost, runs) for (_, cost), runs in calls.items()), place)
+    return (place + _tls_cost(use) + _repeated(CALL, outgoing)) * (1 / max(1.0, computes))
 
 
 def standalone_share(use: Use) -> Cost:
@@ -176,8 +217,10 @@ def standalone_share(use: Use) -> Cost:
     return (DEALT if use.handler else PACED) * (bool(use.per_visit) / max(1.0, computes))
 
 
-def _footprint(cost: Cost) -> Cost:
-    return Cost(**{name: value for name, value in vars(cost).items() if name.endswith(("_lines", "_pages"))})
+def _repeated(cost: Cost, runs: float) -> Cost:
+    """The same step again runs the same code, on the same data."""
+    footprint = Cost(**{name: value for name, value in vars(cost).items() if name.endswith(("_lines", "_pages"))})
+    return cost * runs + footprint * -max(0.0, runs - 1)
 
 
 def included(use: Use, share: Share = runtime_share) -> Cost:
