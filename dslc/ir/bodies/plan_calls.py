@@ -19,7 +19,7 @@ from dslc.analysis.core import core_demand
 from dslc.analysis.prediction import between
 from dslc.ir.bodies import curves
 from dslc.ir.bodies.draft import Draft, Stream
-from dslc.ir.bodies.fitting import RARE_MISS, SMALLEST_CACHE, group_lines, site_error
+from dslc.ir.bodies.fitting import RARE_MISS, RARE_SITE_MISS, SMALLEST_CACHE, group_lines, site_error
 from dslc.ir.bodies.models import Models
 from dslc.ir.bodies.program import Function
 
@@ -32,6 +32,7 @@ _BRANCHINESS = (1.0, 0.5, 0.7, 0.85, 1.2, 1.4, 1.7, 2.0, 2.5, 3.0)
 _LEANINGS = (0.0, 0.15, 0.3, 0.5, 0.7, 1.0, 1.4, -0.15, -0.3, -0.5)
 _DENSER = (1.0, 1.2, 1.45, 1.75)
 _BRANCHIEST = 1.6  # the mix has too few branches for more
+_FEW_COPIED = 0.25  # of a lap's lines
 _CLOSE_ENOUGH = 0.02  # a sum of squared relative errors
 
 
@@ -100,7 +101,7 @@ def _fitting_plan(draft: Draft, copied_calls: int, copied_lines: float, random: 
         called = Counter(order.tolist())
         trips = _trips(called, outline.inside / (outline.unit * outline.density) - outline.calls, draft, random)
         plan = _Plan(outline, order.tolist(), trips, {unit: count * trips[unit] for unit, count in called.items()})
-        if not draft.target.body.includes_runtime or copied_calls:
+        if not draft.target.body.includes_runtime or copied_lines > _FEW_COPIED * draft.code.footprint:
             return plan
         tried.append((round(_branchiness(plan, 1, draft, models, _BRANCHIEST)[0], 4), plan))
         if tried[-1][0] < _CLOSE_ENOUGH or tried[-1][0] > tried[0][0]:
@@ -148,14 +149,17 @@ def _trips(called: Counter[int], spare: float, draft: Draft, random: Random) -> 
 
 def _branchiness_of_copies(draft: Draft, copies: Stream, outline: _Outline) -> float:
     """A cache and a BTB that are full at the same time miss in the same code, which tells its branches in a line."""
-    work, lines = draft.work, min(copies.rows) / 2
+    work, sizes = draft.work, [size / 2 for size, count in copies.rows.items() if count]
     if not work.site_misses or not work.taken:
         return 1.0
-    usual, missed = outline.density * work.taken / work.instructions, curves.misses(work.code, lines)
-    return min(
-        _BRANCHINESS,
-        key=lambda factor: abs(between(work.site_misses, factor * usual * lines) - factor * usual * missed),
-    )
+    missed, floor = curves.misses_in(work.code, tuple(sizes)), RARE_SITE_MISS * work.instructions
+
+    def error(factor: float) -> float:
+        each = factor * outline.density * work.taken / work.instructions
+        wanted = np.array([between(work.site_misses, each * lines) for lines in sizes])
+        return float((np.log((each * missed + floor) / (wanted + floor)) ** 2).sum())
+
+    return min(_BRANCHINESS, key=lambda factor: round(error(factor), 6))
 
 
 def _branchiness(

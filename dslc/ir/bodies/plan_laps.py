@@ -25,7 +25,7 @@ from dslc.model.distributions import Constant
 
 LONGEST_STRING = 4096  # bytes; longer ones are cut into several
 NEAR_LINES, FAR_LINES = NEAR // LINE, 8 * NEAR // LINE
-_LONGEST_LAP, _USUAL_LAP, _SHORT_LAP = 45_000, 20_000, 4000
+_LONGEST_LAP, _USUAL_LAP, _SHORT_LAP = 130_000, 65_000, 4000
 _SHORTEST_STAGE, _STAGES = 120, 16
 _SMALLEST_RING = 128  # lines. No real cache is so small that less would matter
 # Misses an instruction that are not worth a queue. A profiled body's are of the whole service's instructions.
@@ -39,6 +39,7 @@ _SHARED_LINES, _DRIVING_LINES = 16, 30
 # For a few lines of written code, and of measured. A measured tail comes of crowded sets, and in a cache that also
 # holds data it hits, where a ring would miss.
 _CROWDED_CODE = (2.0, 3.5)
+_MOST_CROWDED = 1024  # lines; the search could not move enough of a larger footprint
 _CROWDING = 1.1  # a row that starts within so many footprints needs no ring
 
 
@@ -107,7 +108,8 @@ def _split(rows: Rows, hot: Hot, reach: float) -> tuple[Rows, Rows]:
 def _plan_code(draft: Draft, negligible: float) -> None:
     """Which copy comes next is unpredictable, so there are only as many draws as the spec has such branches."""
     work, measured = draft.work, draft.target.body.includes_runtime and draft.laps == 1
-    draft.code.rows, rotating = _split(work.code, draft.code, _CROWDED_CODE[measured])
+    reach = _CROWDED_CODE[measured] if draft.code.footprint < _MOST_CROWDED else _CROWDING
+    draft.code.rows, rotating = _split(work.code, draft.code, reach)
     lines = min(sum(rotating.values()), work.instructions / 2.5)
     if lines < negligible:
         draft.code.rows = work.code

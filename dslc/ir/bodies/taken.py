@@ -48,12 +48,24 @@ def _taken_already(draft: Draft) -> Array:
 
 
 def _taken(draft: Draft, leaning: float, random: Random) -> list[Op]:
-    loop_ends = sum(function.runs / function.trips for function in draft.functions if function.trips > 1)
-    lacking = draft.work.less(draft.driving).taken - float(_taken_already(draft) @ draft.runs) + loop_ends
+    """The copied functions get their part first, since each of their sites stands for many."""
+    work, already = draft.work.less(draft.driving), _taken_already(draft) * draft.runs
+    owner = {op: function for function in draft.functions for op in function.ops}
     free = [op for op in draft.ops if op.kind in ("branch", "branch.load") and not op.way]
-    branchy = {op: function.branchy for function in draft.functions for op in function.ops}
-    free.sort(key=lambda op: -math.log(1 - random.random()) * draft.runs[op.index] ** -leaning / branchy[op] ** 2)
-    return pick(free, [draft.runs[op.index] for op in free], lacking)
+    free.sort(key=lambda op: -math.log(1 - random.random()) * draft.runs[op.index] ** -leaning / owner[op].branchy ** 2)
+
+    def first_of(ops: list[Op], count: float) -> list[Op]:
+        return pick(ops, [draft.runs[op.index] for op in ops], count)
+
+    loop_ends = sum(function.runs / function.trips for function in draft.functions if function.trips > 1)
+    lacking = work.taken - float(already.sum()) + loop_ends
+    copies = [function for function in draft.functions if function.copied]
+    theirs = sum(each.instructions * each.runs * each.branchy for each in copies) * work.taken / work.instructions
+    theirs -= sum(already[op.index] for each in copies for op in each.ops)
+    taken = first_of([op for op in free if owner[op].copied], min(lacking, theirs))
+    lacking -= sum(draft.runs[op.index] for op in taken)
+    rest = [op for op in free if not owner[op].copied] + [op for op in free if owner[op].copied and op not in taken]
+    return taken + first_of(rest, lacking)
 
 
 def _sites(draft: Draft, lap: Stretch, leaning: float) -> Array:
