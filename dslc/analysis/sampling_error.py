@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from statistics import pvariance
 
 from dslc.analysis.call_rates import handler_shares
-from dslc.model.distributions import Constant, Distribution, Weighted
+from dslc.model.body import Body
+from dslc.model.distributions import Constant, Distribution, Weighted, with_values
 from dslc.model.service import Service
 from dslc.model.spec import Spec
 from dslc.model.steps import Call, Chance, Choose, Compute, Repeat, Reply, Step, branches
@@ -22,11 +23,14 @@ class _Moments:
     variance: float
 
 
-def instruction_deviation(spec: Spec, service: Service) -> float:
-    """The standard deviation of a request's instructions."""
+def work_deviation(spec: Spec, service: Service, each: Callable[[Body], float] = lambda body: 1.0) -> float:
+    """The standard deviation of a request's instructions, or of a figure of which `each` of a body's has so much."""
 
     def amount(step: Step) -> Distribution | None:
-        return step.applied_to(spec.body(step.body)).instructions if isinstance(step, Compute) else None
+        if not isinstance(step, Compute):
+            return None
+        body = step.applied_to(spec.body(step.body))
+        return with_values(body.instructions, lambda length: length * each(body))
 
     shares = handler_shares(spec, service)
     return float(

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dslc.analysis.core_figures import core_figures
-from dslc.analysis.demand import connections, service_demand, uses, usual_wakeups
+from dslc.analysis.demand import body_demand, connections, total, uses, usual_wakeups
 from dslc.analysis.prediction import with_short_history
+from dslc.model.body import Body
 from dslc.model.fingerprint import fingerprint, load_fingerprint
 from dslc.model.service import Service
 from dslc.model.spec import Spec
@@ -72,8 +73,12 @@ def as_observed(spec: Spec, service: Service, run: Simulated) -> Expected | None
 
 
 def _defined(spec: Spec, service: Service, wakeups: float, throughput: float, clients: int) -> Expected:
-    demand = service_demand(spec, service, wakeups, throughput, clients=clients)
-    core = core_figures(((use.body, use.per_request) for use in uses(spec, service, wakeups, throughput)), clients)
+    return of_runs([(use.body, use.per_request) for use in uses(spec, service, wakeups, throughput)], clients)
+
+
+def of_runs(runs: list[tuple[Body, float]], clients: int) -> Expected:
+    """What bodies add up to that each run so often."""
+    demand, core = total([(body_demand(body, clients), count) for body, count in runs]), core_figures(runs, clients)
     curves = {
         "code_misses": {size: demand.code_misses(size) for size in CODE_CACHES},
         "data_misses": {size: demand.data_misses(size) for size in DATA_CACHES},

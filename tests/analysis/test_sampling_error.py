@@ -1,6 +1,6 @@
 import pytest
 
-from dslc.analysis.sampling_error import exchange_deviation, instruction_deviation, reply_deviation
+from dslc.analysis.sampling_error import exchange_deviation, reply_deviation, work_deviation
 from dslc.frontend.loader import parse_spec
 
 TAIL = "choose { case 90% { compute sums, reply { size = 10B } }, case 10% { compute loads, reply { size = 1010B } } }"
@@ -38,8 +38,13 @@ def test_the_deviation_of_an_exchange_covers_requests_replies_and_the_choice_of_
     ],
 )
 def test_the_deviation_of_a_request(steps, deviation):
-    assert instruction_deviation(*service(steps)) == pytest.approx(deviation, rel=0.01)
+    assert work_deviation(*service(steps)) == pytest.approx(deviation, rel=0.01)
 
 
 def test_the_deviation_of_a_reply():
     assert reply_deviation(*service(TAIL)) == pytest.approx(300)
+
+
+def test_a_figure_that_only_a_rare_case_has_varies_more_than_the_instructions():
+    loads = work_deviation(*service(TAIL), lambda body: body.mix.get("load", 0))
+    assert loads == pytest.approx(5500 * (0.1 * 0.9) ** 0.5)

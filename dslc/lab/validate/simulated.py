@@ -7,19 +7,20 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dslc.analysis.core_figures import CORE_COUNTS, CORE_POINTS, CoreFigures, point_on
-from dslc.analysis.demand import service_demand, uses
-from dslc.analysis.sampling_error import instruction_deviation
+from dslc.analysis.demand import connections, service_demand, uses
+from dslc.analysis.sampling_error import work_deviation
 from dslc.errors import DslcError
-from dslc.lab.expect import Expected, as_observed, as_shown, as_written
+from dslc.lab.expect import Expected, as_observed, as_shown, as_written, of_runs
 from dslc.lab.load import LoadGenerator
 from dslc.lab.simulate import Conditions, Enough, OwnLoad, Simulation, simulate_service, simulate_under
 from dslc.lab.validate.intervals import NORMAL_REACH, Estimate, mean_of
 from dslc.lab.validate.runtime_cost import RuntimeCost, measure_runtime, spins
 from dslc.lab.validate.verdicts import Validation, compare, skip
-from dslc.model.body import LINE, PAGE
+from dslc.model.body import LINE, PAGE, Body
 from dslc.model.fields import SECOND, KiB, MiB
 from dslc.model.instructions import coarsen
 from dslc.model.service import Service
@@ -208,7 +209,7 @@ def _enough(spec: Spec, service: Service) -> Enough:
         if (smaller := demand.data_misses(size // 2)) > _RARE * demand.instructions / 4
     ]
     warming = max(_LEAST_WARMING, round(_SPARE_WARMING * max(fills, default=0)))
-    draws = (instruction_deviation(spec, service) / max(1.0, demand.instructions) / _LUCK) ** 2
+    draws = (work_deviation(spec, service) / max(1.0, demand.instructions) / _LUCK) ** 2
     firings = [use.body.instructions.mean() * use.per_visit for use in uses(spec, service) if use.place == "timer"]
     to_hide_a_firing = max(firings, default=0) / max(1.0, demand.instructions) / _LUCK
     return Enough(warming, max(_LEAST_COUNTED, round(draws), round(to_hide_a_firing)))
@@ -239,10 +240,15 @@ def _undecided(validation: Validation) -> set[str | None]:
     return {figure.reason for figure in validation.undecided if figure.name in _SIMULATED}
 
 
-def _luck(spec: Spec, service: Service, clone: Simulation) -> float:
-    """The share by which the cases that the clone happened to draw move its figures."""
-    run = clone.loaded
-    return float(instruction_deviation(spec, service) / run.requests**0.5 / run.figures["instructions"])
+def _luck(spec: Spec, service: Service, requests: float) -> dict[str, float]:
+    """By how much the cases that the clone happened to draw move each figure. A rare one may make most misses."""
+    bodies = {use.body.name: use.body for use in uses(spec, service)}
+    figures = {name: _figures(of_runs([(body, 1)], connections(spec, service))) for name, body in bodies.items()}
+
+    def share(figure: str, body: Body) -> float:
+        return figures[body.name].get(figure, 0.0) / max(1.0, bodies[body.name].instructions.mean())
+
+    return {name: work_deviation(spec, service, partial(share, name)) / requests**0.5 for name in _SIMULATED}
 
 
 def _judge(
@@ -259,7 +265,7 @@ def _judge(
     runs = [_figures(_shown(clone)) for clone in clones]
     warmed_by = min(each.warmed_by for each in (*clones, *beside))
     requests = min(each.loaded.requests for each in (*clones, *beside))
-    luck, instructions = _luck(spec, service, clones[0]), wanted["instructions"].value
+    luck, instructions = _luck(spec, service, clones[0].loaded.requests), wanted["instructions"].value
     most = {
         name: max(statistics.fmean(run[name] for run in runs), wanted.get(name, Estimate(0)).value) for name in runs[0]
     }
@@ -269,7 +275,7 @@ def _judge(
         # Two runs give too wide an interval to be of use, and the errors that are known beforehand follow.
         estimate = mean_of(values) if len(values) > 2 else Estimate(statistics.fmean(values))
         counting = math.sqrt(estimate.value / requests)
-        estimate = estimate.widened(NORMAL_REACH * math.hypot(luck * estimate.value, counting))
+        estimate = estimate.widened(NORMAL_REACH * math.hypot(luck[name], counting))
         filling, entries = _FILLED_BY.get(name, (name, 0))
         doubt = _COLD if most[name] > rare and most[filling] * warmed_by < entries else None
         if not in_step and name.endswith("_misses"):
