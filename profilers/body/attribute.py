@@ -19,6 +19,7 @@ from dslc.profilers.body.regression import are_told_apart, regress
 from dslc.profilers.harness.calls import Turn
 from dslc.profilers.valgrind.chains import SAMPLED
 from dslc.profilers.valgrind.counters import Figures, Key, scaled
+from dslc.profilers.valgrind.driving import TELLING_REQUESTS
 from dslc.profilers.valgrind.records import LADDERS, PATTERNS, PREDICTORS, Rows
 from dslc.profilers.valgrind.session import Phase
 from dslc.profilers.valgrind.sums import Summer
@@ -31,7 +32,6 @@ _GROWTH_UNDER_LOAD = 1.5
 _MOST_OF_WAKEUPS = 0.9  # of any figure; a burst of other work in the short run at one connection can suggest more
 _DENSEST_MISSES = 0.22  # an instruction: a body can make no more
 _DISTINCT_BATCHING = 0.15  # wakeups a request by which two loads must differ to tell anything
-_LEAST_OTHER_REQUESTS = 200
 _OTHER_LOADS = (Phase.SINGLE, Phase.CROWDED)
 _DATA_LADDERS = ("data", "connection", "unified", "exposed_data", "data_pages")
 _FAR = 256 * KiB
@@ -125,7 +125,7 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     runs = {
         phase: _Run(happened[at] @ folding / requests[at], work[at] / requests[at])
         for at, phase in enumerate((Phase.LOADED, *_OTHER_LOADS))
-        if not at or requests[at] >= _LEAST_OTHER_REQUESTS
+        if not at or requests[at] >= TELLING_REQUESTS
     }
     is_bearer = is_request & ~minor if (is_request & ~minor).any() else np.arange(len(names)) == main
     each = _balance(each, is_wakeup & ~minor, is_bearer, runs, keys)

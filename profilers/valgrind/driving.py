@@ -9,6 +9,7 @@ grow with the connections.
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -33,6 +34,7 @@ _TOO_FEW = 0.2  # of those; a load that ends with fewer runs again
 _COMPILING_SECONDS, _ROUND_SECONDS, _STILL_COMPILING = 60, 5, 0.05  # of CPU; of each look; and of the work
 _SINGLE_SECONDS, _SINGLE_BYTES = 4, 40 * MiB
 _ENOUGH_ALONE = 6000  # requests, for the cost of a wakeup
+TELLING_REQUESTS, _SPARE = 200, 1.1  # a run with fewer says nothing of it
 _SLOW_REQUEST = 0.25  # seconds, after which the next connection may speak
 # For a server with a pool or callees, where only the run with one connection shows whose work is whose.
 _FOLLOWING_SECONDS, _SLOWEST_REQUEST = 8, 1.0
@@ -97,8 +99,13 @@ def drive_alone(session: Session, service: Service) -> None:
     waits = any(isinstance(step, Handoff | Outgoing) for step in walk(service))
     seconds, patience = (_FOLLOWING_SECONDS, _SLOWEST_REQUEST) if waits else (_SINGLE_SECONDS, _SLOW_REQUEST)
     with relay_before(session.server, take_turns=patience) as relay:
-        over = session.limit(seconds, _SINGLE_BYTES)
-        session.server.run_load(relay.port, until=lambda: over() or (not waits and relay.requests >= _ENOUGH_ALONE))
+        due, overdue = session.limit(seconds), session.limit(_LONGER * seconds, _SINGLE_BYTES)
+
+        def is_over() -> bool:
+            enough = TELLING_REQUESTS * _SPARE if due() else math.inf if waits else _ENOUGH_ALONE
+            return overdue() or relay.requests >= enough
+
+        session.server.run_load(relay.port, until=is_over)
 
 
 def drive_idle(session: Session, service: Service) -> None:

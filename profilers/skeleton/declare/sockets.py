@@ -123,6 +123,8 @@ def declare_group(evidence: Evidence, group: Group) -> Threads:
         spin=group.spinning.time,
         wake=_wake(evidence, group),
     )
+    if declared.blocks and declared.io != Threads.io:  # it waited for something that its clone lacks
+        declared = replace(declared, io="blocking")
     if group.role in ("serves", "accepts") and group.multiplexes:
         declared = replace(declared, timeout=_timeout(evidence, group))
     return _with_transfers(evidence, group, declared) if group.role == "serves" else declared
