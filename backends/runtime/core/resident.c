@@ -21,10 +21,24 @@ static uint64_t read_size(const char *path, const char *name) {
     return size;
 }
 
-static uint64_t proportional_size(int process) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/smaps_rollup", process);
-    return read_size(path, "Pss:");
+/* Any library but those that every program has. */
+static bool is_own_library(const char *path) {
+    return strstr(path, ".so") && strchr(path, '/') && !strstr(path, "/libc.so") && !strstr(path, "/ld-linux");
+}
+
+/* Its Pss, as a profile gives it: a library counts whole and once, whoever else maps it. */
+static uint64_t resident_size(int process) {
+    char line[512], rights[8];
+    snprintf(line, sizeof line, "/proc/%d/smaps", process);
+    FILE *file = fopen(line, "r");
+    uint64_t size = 0;
+    for (bool library = false; file && fgets(line, sizeof line, file);) {
+        if (sscanf(line, "%*x-%*x %7s", rights) == 1) library = rights[1] != 'w' && is_own_library(line);
+        if (!strncmp(line, library ? "Rss:" : "Pss:", 4) && (!library || process == this_process))
+            size += strtoull(line + 4, NULL, 10) * KIB;
+    }
+    if (file) fclose(file);
+    return size;
 }
 
 /* Generated code would otherwise become resident only as requests reach it, after the padding. */
@@ -50,8 +64,8 @@ void resident_pad(void) {
     touch_executable();
     size_t count;
     const int *workers = worker_processes(&count);
-    uint64_t present = proportional_size(this_process);
-    for (size_t index = 0; index < count; index++) present += proportional_size(workers[index]);
+    uint64_t present = resident_size(this_process);
+    for (size_t index = 0; index < count; index++) present += resident_size(workers[index]);
     if (present > program.resident + program.resident / 10 + MIB)
         say("warning: `resident` is %.1f MiB, but its code and working sets already take %.1f MiB",
             (double)program.resident / MIB, (double)present / MIB);

@@ -84,6 +84,11 @@ def fill_times(rows: Rows, caches: Array) -> Array:
     return np.asarray(np.interp(caches, _EDGES, _fill_times(tuple(rows.items()))))
 
 
+def filled_in(rows: Rows, time: float) -> float:
+    """The distinct entries that are touched in so many laps."""
+    return min(max(rows, default=0.0), float(np.interp(time, _fill_times(tuple(rows.items())), _EDGES)))
+
+
 @functools.lru_cache(maxsize=64)
 def _fill_times(rows: tuple[tuple[float, float], ...]) -> Array:
     rates = np.maximum(misses_in(dict(rows), (_EDGES[1:] + _EDGES[:-1]) / 2), 1e-12)

@@ -21,6 +21,7 @@ _Item = TypeVar("_Item")
 Form = tuple[str, int, int]  # streams of one form may share their rings
 PATTERN_BITS = 64
 CALLS = ("call", "call.indirect", "call.copy")
+SHARED_LINES = 16  # the fewest that threads write by turns
 ALWAYS_TAKEN = (*CALLS, "jump.indirect", "jump.varying", "jump", "return", "loop.end", "resume", "leave")
 
 

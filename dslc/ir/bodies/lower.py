@@ -33,7 +33,7 @@ from dslc.model.service import Service
 from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Handoff
 
-_RESIDENT_SHARE = 0.9
+_RESIDENT_SHARE, _OPENSSL_BYTES = 0.9, 5 * MiB
 _SPARSE_SHARE, _SPARSE_BYTES = 0.7, 32 * MiB  # that sparse rings may take: of `resident`, or without it
 
 
@@ -99,8 +99,10 @@ def lower_bodies(
 
 def _setting(spec: Spec, service: Service, schedule: Schedule) -> Setting:
     load = spec.first_load(service)
-    memory = _SPARSE_SHARE * service.resident if service.resident else _SPARSE_BYTES
-    resident = _RESIDENT_SHARE * service.resident / LINE if service.resident else math.inf
+    libraries = _OPENSSL_BYTES * any(listener.tls for listener in service.listeners)
+    left = max(service.resident - libraries, service.resident / 4) if service.resident else math.inf
+    memory = _SPARSE_SHARE * left if service.resident else _SPARSE_BYTES
+    resident = _RESIDENT_SHARE * left / LINE
     helping = {step.threads for step in walk(service) if isinstance(step, Handoff)}
     pooled = sum(thread_count(spec, service, group) for group in service.threads if group.name in helping)
     threads = pooled or sum(thread_count(spec, service, group) for group in service.threads if group.serves)

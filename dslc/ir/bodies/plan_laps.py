@@ -11,7 +11,7 @@ from dslc.analysis.demand import NEAR
 from dslc.analysis.prediction import PATHS
 from dslc.ir.bodies import curves, overhead, seldom
 from dslc.ir.bodies.curves import Rows
-from dslc.ir.bodies.draft import Draft, Hot, Stream
+from dslc.ir.bodies.draft import SHARED_LINES, Draft, Hot, Stream
 from dslc.ir.bodies.models import expected_misses
 from dslc.ir.bodies.operations import OPERATIONS, STRINGS
 from dslc.ir.bodies.overhead import Cost
@@ -35,7 +35,7 @@ _USUAL_DRAWING, _MOST_DRAWING, _MOST_STOPPING = 0.05, 0.12, 0.3  # of the instru
 _MOST_OBJECT_LINES, _MOST_CONNECTION_LINES = 63, 256
 _MOST_OBJECT_OPERANDS = 0.6  # of the instructions
 _COPIED_LINES, _UNNOTICED_DRAWS = (4, 128), 2e-4  # the latter an instruction
-_SHARED_LINES, _DRIVING_LINES = 16, 30
+_DRIVING_LINES = 30
 # For a few lines of written code, and of measured. A measured tail comes of crowded sets, and in a cache that also
 # holds data it hits, where a ring would miss.
 _CROWDED_CODE = (2.0, 3.5)
@@ -126,7 +126,10 @@ def _plan_code(draft: Draft, negligible: float) -> None:
 def _plan_data(draft: Draft, negligible: float) -> None:
     work, body = draft.work, draft.target.body
     strings = string_bytes(work) / LINE
+    shared = min(work.shared, work.count("store", "lock"))
+    between = _between_shared(shared, draft)
     rows = curves.without(work.data, {2.0 ** math.ceil(math.log2(draft.data.footprint + 1)): strings})
+    rows = curves.without(rows, {between: shared}) if between > SHARED_LINES else rows
     fixed, rotating = _split(rows, draft.data, reach=_CROWDING)
     draft.data.rows = _within_operands(fixed, draft)
     # Rings keep to a row more sharply than hot lines do, and a row that both shared would suit neither.
@@ -140,7 +143,6 @@ def _plan_data(draft: Draft, negligible: float) -> None:
         rotating = seldom.ring_rows(rotating, work.data, draft.laps, fixed_lines, draft.data.away)
 
     own = min(round(sum(work.connection.values())), _MOST_CONNECTION_LINES, int(work.operands / 2))
-    shared = min(work.shared, work.count("store", "lock"))
     wanted, most = sum(rotating.values()), min(sum(work.data.values()), _MOST_OBJECT_OPERANDS * work.instructions)
     rotating = curves.scaled(rotating, min(1.0, max(0.0, most - own) / max(wanted, 1e-9)))
     near = {size: count for size, count in rotating.items() if size <= FAR_LINES}
@@ -148,7 +150,7 @@ def _plan_data(draft: Draft, negligible: float) -> None:
     streams = [
         *_streams(Stream("near", 1, 1, near, 1, 0), body.pattern, negligible),
         *_streams(Stream("far", round(body.burst), 1, far, 1, 0), body.far_pattern or body.pattern, negligible),
-        *[Stream("shared", 1, 1, {_SHARED_LINES: shared}, 1, 0)] * (shared > negligible),
+        *[Stream("shared", 1, 1, {between: shared}, 1, 0)] * (shared > negligible),
     ]
     _size_objects(streams, work)
     for stream in streams:
@@ -157,6 +159,14 @@ def _plan_data(draft: Draft, negligible: float) -> None:
     if own:
         draft.streams.append(Stream("connection", 1, own, {}, own, 1))
     draft.data.passing += strings + own + sum(max(stream.lines, sum(stream.rows.values())) for stream in streams)
+
+
+def _between_shared(shared: float, draft: Draft) -> float:
+    """The working set of shared lines. A `compute` writes each once, so after a lock the next finds them all changed."""
+    if shared * draft.laps <= SHARED_LINES:
+        return SHARED_LINES
+    lines = curves.filled_in(draft.data.whole, draft.laps) + shared * draft.laps
+    return min(FAR_LINES, 2.0 ** math.ceil(math.log2(lines)))
 
 
 def string_bytes(work: Work) -> int:

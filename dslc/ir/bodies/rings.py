@@ -17,7 +17,7 @@ import numpy as np
 
 from dslc.ir.bodies import curves
 from dslc.ir.bodies.curves import Rows
-from dslc.ir.bodies.draft import Draft, Form, Stream
+from dslc.ir.bodies.draft import SHARED_LINES, Draft, Form, Stream
 from dslc.ir.bodies.models import Array
 from dslc.ir.bodies.plan_laps import NEAR_LINES
 from dslc.ir.bodies.program import Ring, Shape
@@ -115,7 +115,9 @@ def plan_rings(
             served *= _SOONER if size <= NEAR_LINES and drafts[number].target.body.includes_runtime else 1
             if drafts[number].seldom and not code:
                 served = _in_whole_runs(served, count * drafts[number].laps / len(steps))
-            objects[key] = size / stream.lines if stream.kind == "shared" else objects.get(key, 0.0) + served
+            objects[key] = objects.get(key, 0.0) + served
+            if stream.kind == "shared":
+                objects[key] = max(SHARED_LINES / stream.lines, count * drafts[number].laps)
             # Within one run of a seldom body, it is that body's own curve that fills the cache.
             within = count * min(drafts[number].laps, curves.period(hot[number].whole, size) * step) / len(steps)
             least[key] = max(least.get(key, 0.0), within * (stream.kind != "shared"))
