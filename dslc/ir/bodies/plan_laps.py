@@ -162,7 +162,7 @@ def _plan_data(draft: Draft, negligible: float) -> None:
 
 
 def _between_shared(shared: float, draft: Draft) -> float:
-    """The working set of shared lines. A `compute` writes each once, so after a lock the next finds them all changed."""
+    """The working set of shared lines. A `compute` writes each once, so the next finds them all changed."""
     if shared * draft.laps <= SHARED_LINES:
         return SHARED_LINES
     lines = curves.filled_in(draft.data.whole, draft.laps) + shared * draft.laps
