@@ -22,8 +22,10 @@ from dslc.model.body import LINE
 
 _LOAD_LATENCY = OPERATIONS["load.plain"].latency
 _BESIDE_CHAIN = 5.0  # cycles by which some short chain lengthens the long one in any window
-_LENGTHS = (32, 64, 128, 256, 512, 1 << 20)  # instructions between two restarts of the chain
+_LENGTHS = (32, 64, 128, 256, 1 << 20)  # instructions between two restarts; one as long as every window has none
 _LINKS = {"alu.add": "chain.step", "mul": "chain.mul"}  # where loads are too few for the chain
+_RESTART = "chain.restart"
+_TRIALS, _NEARLY = 4, 0.97
 _ROUNDS = ("simd.sha", "simd.vaes", "simd.crypto")
 _WINDOW = 128  # instructions, within which one stretch of the chain can make up for another
 _CHASE_REACH = 512  # instructions within which a core could overlap two misses
@@ -111,17 +113,32 @@ def _thread_chain(draft: Draft, cycles: float, length: int) -> None:
     chased = sum(runs for op, runs in zip(draft.ops, draft.runs, strict=True) if op.chained)
     if chased * _CHASE_REACH > 2 * draft.work.instructions:  # a restart would let one chase overlap the next
         length = _LENGTHS[-1]
-    owed, since, most_owed = 0.0, 0.0, max(4.0 * _LOAD_LATENCY, cycles * _WINDOW)
+    wanted, rate, tried = cycles * draft.work.instructions, cycles, []
+    for _ in range(_TRIALS):  # stretches without a possible link leave more for the others to do
+        links = _links(draft, rate, length)
+        made = sum(OPERATIONS[kind].latency * draft.runs[op.index] for op, kind in links.items() if kind != _RESTART)
+        tried.append((abs(made - wanted), links))
+        if made >= _NEARLY * wanted:
+            break
+        rate *= min(2.0, wanted / max(1.0, made))
+    for op, kind in min(tried, key=lambda trial: trial[0])[1].items():
+        op.kind, op.chained = kind, op.chained or kind == "load.plain"
+
+
+def _links(draft: Draft, cycles: float, length: int) -> dict[Op, str]:
+    """The ops that add so many cycles an instruction to the chain, or restart it, and what they become."""
+    links, owed, since, most_owed = {}, 0.0, 0.0, max(4.0 * _LOAD_LATENCY, cycles * _WINDOW)
     for op in draft.ops:
         slots = len(OPERATIONS[op.kind].clusters)
         owed, since = min(owed + cycles * slots, most_owed), since + slots
         zero = op.offset % LINE in LOADED_WORDS
         if op.chained or (owed >= _LOAD_LATENCY and op.kind == "load.plain" and op.base == "own" and zero):
-            op.chained, owed = True, max(owed - _LOAD_LATENCY, -4.0 * _LOAD_LATENCY)
+            links[op], owed = op.kind, max(owed - _LOAD_LATENCY, -4.0 * _LOAD_LATENCY)
         elif owed >= 2 * _LOAD_LATENCY and op.kind in _LINKS:
-            op.kind, owed = _LINKS[op.kind], owed - OPERATIONS[op.kind].latency
+            links[op], owed = _LINKS[op.kind], owed - OPERATIONS[op.kind].latency
         elif since >= length and op.kind in ("move.constant", "move.register"):
-            op.kind, since = "chain.restart", 0
+            links[op], since = _RESTART, 0
+    return links
 
 
 def _fit_chain(paths: dict[int, float]) -> tuple[float, int]:

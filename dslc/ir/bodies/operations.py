@@ -91,7 +91,7 @@ OPERATIONS = PLAIN | {
     },
     # The chain is a value that is always zero, and that loads add to their address so as to wait for each other.
     "chain.step": Operation(("alu.add",), 3),
-    "chain.mul": Operation(("mul",), 4),
+    "chain.mul": Operation(("mul",), 4, latency=3),
     "chain.restart": Operation(("move.constant",), 5),
     # Coins are random bits, and the pattern is bits that are the same in every lap.
     "coins.wait": Operation(("alu.logic",), 3),  # for the chain, as a branch on loaded data does

@@ -170,3 +170,11 @@ def test_reuse_distances_are_those_of_a_plain_stack():
             stack.remove(item)
         stack.insert(0, item)
     assert NativeModels().distances(trace).tolist() == expected
+
+
+def test_a_chain_that_grows_with_every_window_never_restarts_and_has_its_cycles():
+    paths = Dependencies(critical_path={32: 21, 128: 69, 512: 261})
+    program = lowered(replace(PLAIN, mix={"mul": 0.2, "alu": 0.6, "move": 0.2}, data={KiB: 1.0}, dependencies=paths))
+    cycles = runs(program, lambda op: op.kind == "chain.step") + 3 * runs(program, lambda op: op.kind == "chain.mul")
+    assert not runs(program, lambda op: op.kind == "chain.restart")
+    assert cycles == pytest.approx(program.paths[0].cost / 2, rel=0.1)
