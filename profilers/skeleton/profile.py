@@ -25,6 +25,7 @@ from dslc.profilers.skeleton.arrange.arrangement import Arrangement
 from dslc.profilers.skeleton.arrange.dispatch import find_dispatch
 from dslc.profilers.skeleton.arrange.heap import Collecting, summarise_collections
 from dslc.profilers.skeleton.arrange.page_faults import Faulting
+from dslc.profilers.skeleton.arrange.wakeups import count_sleeps
 from dslc.profilers.skeleton.arrange.work import handler_times, with_times
 from dslc.profilers.skeleton.attribute.evidence import Evidence, gather_evidence
 from dslc.profilers.skeleton.attribute.turns import TurnCutter
@@ -143,6 +144,7 @@ def find_skeleton(seen: Observation, progress: Progress) -> Skeleton:
         evidence = _evidence(seen.trace, workload)
         draft = draft_service(evidence, workload.name, workload.around)
         dispatch = find_dispatch(evidence, draft.groups, draft.work)
+        sleeps = count_sleeps(evidence, draft.groups[0])
     if workload.socket:
         require_counted(runs, evidence)
     figures = figures_of(runs, evidence)
@@ -169,7 +171,7 @@ def find_skeleton(seen: Observation, progress: Progress) -> Skeleton:
             groups, draft.classes, evidence.parser, workload.request_bytes, bool(draft.callees), workload.keys.secrets
         ),
         handler_times(draft.work, user_time, varied=not seen.runtime),  # else pauses would count twice
-        Arrangement(draft.locks, dispatch, collecting, _faulting(runs, evidence)),
+        Arrangement(draft.locks, dispatch, collecting, _faulting(runs, evidence), sleeps),
     )
 
 

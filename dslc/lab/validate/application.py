@@ -10,6 +10,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +34,7 @@ from dslc.progress import Progress
 LOADS = (0.25, 0.5, 0.8)
 _LIMITS = {"p50": 0.1, "p99": 0.2}
 _LEAST_ROUNDS = 3
+_LIGHT, _SLOW = 0.1, 10  # of a core, and requests a second: two such applications hardly disturb each other
 _BURST_SECONDS, _FIRST_SECONDS, _COMPILING_SECONDS = 0.5, 2.0, 20.0
 
 _Key = tuple[float, str, str]  # as a row's load, figure and tier
@@ -85,9 +87,9 @@ class _Side:
     tiers: dict[str, list[Server]]  # the replicas of each service
 
     def burst(self, load: float, capacity: float, seed: int) -> dict[_Key, float]:
-        rate, spent = load * capacity, [self._spent()]
+        rate, spent = load * capacity, [self.spent()]
         seconds = max(_BURST_SECONDS, LEAST_REQUESTS / (rate or capacity))
-        paced = run_paced(self.entry, rate, seconds, seed, lambda: spent.append(self._spent()))
+        paced = run_paced(self.entry, rate, seconds, seed, lambda: spent.append(self.spent()))
         time.sleep(min(paced.p99_ms / 1000, seconds))  # for the requests that the client has left behind
         settle(self.entry)
         for server in (server for replicas in self.tiers.values() for server in replicas):
@@ -97,7 +99,7 @@ class _Side:
         times = {(load, "cpu_time", it): (now - spent[0][it]) / paced.requests for it, now in spent[-1].items()}
         return {(load, "p50", ""): paced.p50_ms * MS, (load, "p99", ""): paced.p99_ms * MS} | times
 
-    def _spent(self) -> dict[str, int]:
+    def spent(self) -> dict[str, int]:
         return {name: sum(cpu_time(it.family()) for it in replicas) for name, replicas in self.tiers.items()}
 
 
@@ -117,18 +119,32 @@ def compare_application(
             keep_loaded(original.entry, lambda: False, _COMPILING_SECONDS)
         for side in (clone, original):
             roughly = run_paced(side.entry, 0, _FIRST_SECONDS).throughput
+        spent, began = sum(original.spent().values()), time.monotonic()
         capacity = run_paced(original.entry, 0, max(_FIRST_SECONDS, LEAST_REQUESTS / roughly)).throughput
+        is_light = sum(original.spent().values()) - spent < _LIGHT * (time.monotonic() - began) * SECOND
         rounds: list[list[dict[_Key, float]]] = []
         began = time.monotonic()
         while True:
             rounds.append([{}, {}])
             for load in (0, *LOADS):
-                for place in (0, 1)[:: 1 if len(rounds) % 2 else -1]:
-                    rounds[-1][place] |= sides[place].burst(load, capacity, len(rounds))
+                bursts = _bursts(sides, load, capacity, len(rounds), at_once=is_light and capacity < _SLOW)
+                rounds[-1] = [earlier | new for earlier, new in zip(rounds[-1], bursts, strict=True)]
             if len(rounds) >= _LEAST_ROUNDS:
                 result = Comparison(describe_machine(), capacity, len(rounds), _judged(rounds))
                 if not result.counts["unjudged"] or time.monotonic() - began > seconds:
                     return result
+
+
+def _bursts(
+    sides: tuple[_Side, _Side], load: float, capacity: float, round_: int, *, at_once: bool
+) -> list[dict[_Key, float]]:
+    """The original's and the clone's. By turns, each goes first in every other round."""
+    if not at_once:
+        order = 1 if round_ % 2 else -1
+        return [side.burst(load, capacity, round_) for side in sides[::order]][::order]
+    with ThreadPoolExecutor(1) as pool:
+        clone = pool.submit(sides[1].burst, load, capacity, round_)
+        return [sides[0].burst(load, capacity, round_), clone.result()]
 
 
 def _judged(rounds: list[list[dict[_Key, float]]]) -> list[Row]:

@@ -19,6 +19,7 @@ class Arrangement:
     dispatch: Dispatch | Scheduler | None
     collecting: Collecting | None
     faulting: Faulting
+    sleeps: float = 0.0  # of the serving threads, for each request
 
     def applied_to(self, spec: Spec) -> Spec:
         """The first service is the profiled one, and its work is in place."""
@@ -30,6 +31,6 @@ class Arrangement:
             service = with_dispatcher(spec, service, self.dispatch)
         if self.collecting:
             service = with_heap(spec, service, self.collecting)
-        service = with_wakeups(spec, service)
+        service = with_wakeups(spec, service, self.sleeps)
         service = with_page_faults(spec, service, self.faulting)
         return replace(spec, services=(service, *callees))

@@ -4,8 +4,8 @@ import pytest
 
 from dslc.analysis.demand import service_demand
 from dslc.frontend.loader import parse_spec
-from dslc.model.fields import MS
-from dslc.model.steps import Sleep, expected_runs
+from dslc.model.fields import MS, US
+from dslc.model.steps import Compute, Sleep, expected_runs
 from dslc.profilers.skeleton.arrange.wakeups import with_wakeups
 
 SPEC = """svc 1
@@ -21,7 +21,7 @@ body turn {{ instructions = 1000 }}
 
 def arranged(wakeups, steps=""):
     spec = parse_spec(SPEC.format(wakeups=wakeups, steps=steps)).spec
-    return spec, with_wakeups(spec, spec.services[0])
+    return spec, with_wakeups(spec, spec.services[0], sleeps=0)
 
 
 def test_a_sleep_is_cut_so_that_the_loop_wakes_as_often():
@@ -30,7 +30,16 @@ def test_a_sleep_is_cut_so_that_the_loop_wakes_as_often():
         (step.time.mean(), runs) for step, runs in expected_runs(service.handlers[0].steps) if type(step) is Sleep
     ]
     assert 1 + sum(runs for _, runs in sleeps) == 30
-    assert sum(time * runs for time, runs in sleeps) == pytest.approx(150 * MS, rel=0.01)
+    assert sum((time + 50 * US) * runs for time, runs in sleeps) == pytest.approx(150 * MS, rel=0.01)
+
+
+def test_without_a_body_for_wakeups_the_native_sleeps_count_and_share_the_requests_work():
+    text = SPEC.format(wakeups=0, steps="sleep 100ms,").replace(", on wakeup { compute turn }", "")
+    spec = parse_spec(text).spec
+    runs = expected_runs(with_wakeups(spec, spec.services[0], sleeps=11).handlers[0].steps)
+    work = [(step.overrides["instructions"].mean(), count) for step, count in runs if type(step) is Compute]
+    assert 1 + sum(count for step, count in runs if type(step) is Sleep) == 11
+    assert work == [(500, 1), (500, 9)]
 
 
 def test_without_a_sleep_the_request_does_that_work():
