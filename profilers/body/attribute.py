@@ -166,7 +166,8 @@ def _add_unseen_expiries(
     counts: Rows, names: list[str], phases: Rows, turns: list[Turn], trace: Trace, roles: Roles
 ) -> Rows:
     """A busy loop's timer shows in no system call. Its expiries are then spread over the group's turns,
-    and its cost comes from idle turns. Returns the turns that are needed for that."""
+    and its cost comes from idle turns. Likewise where requests set timers of their own, which look the same.
+    Returns the turns that are needed for that."""
     needed = np.zeros(len(turns), bool)
     groups = np.array([turn.group for turn in turns])
     for name, (group, period) in roles.timers.items():
@@ -181,7 +182,15 @@ def _add_unseen_expiries(
                 if column[own].sum() < expiries / 2:
                     column[own] += (expiries - column[own].sum()) / len(own)
                     needed |= groups == group
+                elif name not in roles.background and is_beyond_period(column[own].sum(), expiries):
+                    column[own] = np.diff(np.round(column[own].cumsum() * expiries / column[own].sum()), prepend=0)
+                    needed |= groups == group
     return needed
+
+
+def is_beyond_period(seen: float, due: float) -> bool:
+    """Whether so many waits ran out of time that a periodic timer cannot be their cause."""
+    return seen > 2 * due + _ENOUGH_EXPIRIES
 
 
 def _ticks_follow_load(counts: Rows, names: list[str], phases: Rows, name: str, trace: Trace, roles: Roles) -> bool:

@@ -9,7 +9,6 @@ grow with the connections.
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -102,8 +101,9 @@ def drive_alone(session: Session, service: Service) -> None:
         due, overdue = session.limit(seconds), session.limit(_LONGER * seconds, _SINGLE_BYTES)
 
         def is_over() -> bool:
-            enough = TELLING_REQUESTS * _SPARE if due() else math.inf if waits else _ENOUGH_ALONE
-            return overdue() or relay.requests >= enough
+            if not due():
+                return overdue() or (not waits and relay.requests >= _ENOUGH_ALONE)
+            return overdue() or not TELLING_REQUESTS / _LONGER < relay.requests < TELLING_REQUESTS * _SPARE
 
         session.server.run_load(relay.port, until=is_over)
 

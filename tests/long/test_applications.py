@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from dslc.analysis.call_rates import calls_made
+from dslc.analysis.demand import service_demand
 from dslc.frontend.loader import load_spec
 from dslc.model.schema import walk
 from dslc.model.steps import Lock
@@ -46,6 +47,10 @@ def test_hotrod(tmp_path, monkeypatch):
     (dispatch,) = spec.service("frontend").handlers
     expected = {"customer": 1, "driver": 1, "route": 10}
     assert per_service(calls[f"frontend.{dispatch.name}"]) == pytest.approx(expected, rel=0.1)
+    # The driver's timers are its requests' own, so their work must not be left to a periodic one.
+    driver = spec.service("driver")
+    work = service_demand(spec, driver, throughput=driver.observed.throughput).instructions
+    assert work == pytest.approx(driver.observed.instructions, rel=0.3)
     assert any(
         isinstance(it, Lock) and (it.wait, it.holders) == ("suspend", 1) for it in walk(spec.service("customer"))
     )

@@ -34,7 +34,7 @@ def take_branches(drafts: list[Draft], schedule: Schedule, models: Models) -> No
         missed = sum(expected_misses(part, SITE_CACHES) * weight for part, (_, weight) in parts)
         return relative_error(np.asarray(missed), aim, floor)
 
-    leaning = min(_LEANINGS, key=error) if wanted else 0.0
+    leaning = min(_LEANINGS, key=error) if any(weight for _, weight in wanted) else 0.0
     for draft in drafts:
         taken = set(_taken(draft, leaning, draft.random("taken")))
         for op in draft.ops:
