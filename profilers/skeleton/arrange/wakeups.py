@@ -28,7 +28,7 @@ from dslc.profilers.skeleton.attribute.threads import way_of_waiting
 _NOTABLE = 0.25  # of the wakeups that it has by itself
 _ASLEEP = 50 * US  # a briefer wait may not have left the CPU
 _SLACK = 50 * US  # by which Linux lets each timer be late
-_IN_PIECES = 0.7  # of a sleep's shortest time
+_IN_PIECES, _SHORT = 0.7, 0.05  # of a sleep's time at that rank; a queue's estimate may leave the shortest at 0
 
 
 def count_sleeps(evidence: Evidence, serving: Group) -> float:
@@ -76,7 +76,7 @@ def _cut(spec: Spec, steps: tuple[Step, ...], rate: float, *, spreads: bool) -> 
         if not isinstance(step, Sleep) or not (count := round(rate * step.time.mean())):
             done.append(step)
             continue
-        each = three_digits(round(_IN_PIECES * step.time.quantile(0.001) / count))
+        each = three_digits(round(_IN_PIECES * step.time.quantile(_SHORT) / count))
         part: tuple[Step, ...] = ()
         if spreads and done and isinstance(before := done[-1], Working):
             done[-1:] = part = part_of(spec, before, 1 / (count + 1))
