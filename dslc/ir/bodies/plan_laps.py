@@ -25,7 +25,9 @@ from dslc.model.distributions import Constant
 
 LONGEST_STRING = 4096  # bytes; longer ones are cut into several
 NEAR_LINES, FAR_LINES = NEAR // LINE, 8 * NEAR // LINE
-_LONGEST_LAP, _USUAL_LAP, _SHORT_LAP = 130_000, 65_000, 4000
+# Instructions, for a written body and a profiled one. Rings keep to a written row sharply. But a real program's lines
+# come round at all distances, which caches and the BTB see alike only if one lap holds those lines.
+_LONGEST_LAP, _USUAL_LAP, _SHORT_LAP = (45_000, 130_000), (20_000, 65_000), 4000
 _SHORTEST_STAGE, _STAGES = 120, 16
 _SMALLEST_RING = 128  # lines. No real cache is so small that less would matter
 # Misses an instruction that are not worth a queue. A profiled body's are of the whole service's instructions.
@@ -72,7 +74,8 @@ def _draft(target: Target, seed: str, targets: list[Target]) -> Draft:
     """A lap is the whole `compute`, unless that is very long or goes over the same code many times."""
     length, lines = target.work.instructions, max(1.0, curves.footprint(target.work.code))
     rounds = curves.misses(target.work.code, lines / 2) // lines
-    laps = int(max(1, math.ceil(length / _USUAL_LAP) * (length > _LONGEST_LAP), min(length // _SHORT_LAP, rounds)))
+    longest, usual = (lengths[target.body.includes_runtime] for lengths in (_LONGEST_LAP, _USUAL_LAP))
+    laps = int(max(1, math.ceil(length / usual) * (length > longest), min(length // _SHORT_LAP, rounds)))
     work = target.work * (1 / laps)
     parts = [step.instructions for step in target.steps[1:]]
     if not isinstance(target.steps[0].use.body.instructions, Constant):

@@ -20,7 +20,7 @@ from dslc.compile import _body_objects
 from dslc.errors import DslcError
 from dslc.ir.bodies.lower import lower_bodies
 from dslc.ir.bodies.operations import OPERATIONS
-from dslc.model.body import LINE, PAGE, Body, Branches
+from dslc.model.body import LINE, PAGE, Body, Branches, Dependencies
 from dslc.model.distributions import Constant, Uniform
 from dslc.model.fields import KiB, MiB
 from dslc.model.instructions import CLUSTERS
@@ -36,12 +36,21 @@ EVERYTHING = Body(
     name="b",
     instructions=Uniform(3000, 9000),
     mix=dict.fromkeys(PORTABLE, 0.3 / len(PORTABLE))
-    | {"alu": 0.25, "load": 0.15, "store": 0.08, "move": 0.08, "branch": 0.11, "call": 0.03},
+    | {
+        "alu": 0.23,
+        "mul": 0.02 + 0.3 / len(PORTABLE),
+        "load": 0.15,
+        "store": 0.08,
+        "move": 0.08,
+        "branch": 0.11,
+        "call": 0.03,
+    },
     repeats=Constant(9),
     code={MiB: 0.1, 8 * KiB: 0.5, KiB: 0.4},
     data={4 * KiB: 0.9, MiB: 0.1},
     per_connection=0.01,
     branches=Branches(targets={0: 0.2}),
+    dependencies=Dependencies(critical_path={32: 11, 128: 20, 512: 36}),  # a longer one would take every `mul`
 )
 
 
