@@ -23,6 +23,7 @@ SECTIONS {
     *runtime.a:*(.rodata.cst* .rodata.*_parse_request* .rodata.*_write_reply* .rodata.commands)
     *(.bss.body_no_connection .bss.step_mutexes .bss.files)
     tables.o(.data .data.* .rodata .rodata.str* .rodata.*.str* .rodata.route_* .rodata.reply_* .rodata.files .rodata.program)
+    *(.rodata.dslc_stages)
     entries.o(.rodata.queues)
     entries.o(SORT_BY_NAME(.rodata.turns_*))
     tables.o(.rodata.column_*)
