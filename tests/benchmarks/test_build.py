@@ -13,10 +13,10 @@ from tests.support.bodies import bodies_of
 from tests.support.commands import DSLC, ROOT, as_process
 
 
-def spec_with(bodies):
+def spec_with(bodies, code="192KiB"):
     handlers = "\n".join(f"handler h{n} {{ compute b{n} }}" for n in range(bodies))
     described = "\n".join(
-        f"body b{n} {{ instructions = 20000, code = {{ 192KiB: 100% }}, data = {{ 1KiB: 99%, 1MiB: 1% }} }}"
+        f"body b{n} {{ instructions = 20000, code = {{ {code}: 100% }}, data = {{ 1KiB: 99%, 1MiB: 1% }} }}"
         for n in range(bodies)
     )
     service = f"service s {{\nlisten main {{ protocol = framed }}\nthreads loop {{ serves = main }}\n{handlers}\n}}"
@@ -24,10 +24,16 @@ def spec_with(bodies):
 
 
 def generated(path):
-    """The distinct instructions of the clone's code."""
+    """The instructions at distinct addresses in the running clone, which copies some functions as it starts."""
     spec = load_spec(path).spec
-    functions = [function for each in bodies_of(spec, spec.services[0]).paths for function in each.functions]
-    return sum(len(OPERATIONS[op.kind].clusters) for function in functions for op in function.ops)
+    program = bodies_of(spec, spec.services[0])
+    count = 0
+    for number, each in enumerate(program.paths):
+        copies = sum(ring.objects for ring in program.rings if ring.scope == "code" and ring.path == number)
+        for function in each.functions:
+            size = sum(len(OPERATIONS[op.kind].clusters) for op in function.ops)
+            count += size * (copies if function.copied else 1)
+    return count
 
 
 def test_the_redis_spec(tmp_path):
@@ -37,7 +43,7 @@ def test_the_redis_spec(tmp_path):
 
 
 def test_a_million_instructions_beside_gcc(tmp_path):
-    (path := tmp_path / "a.svc").write_text(spec_with(56))
+    (path := tmp_path / "a.svc").write_text(spec_with(56, "16MiB"))
     count = generated(path)
     ours, _ = best_run([*DSLC, "build", path, "-o", tmp_path / "a"], tmp_path, 1)
     # Branches and labels are left out, which can only help gcc.
