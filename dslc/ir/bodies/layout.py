@@ -81,8 +81,8 @@ def _data_space(draft: Draft, drafts: list[Draft], hot: Array, setting: Setting,
     item[fixed], line[fixed] = hot[list(draft.lines.values())].T
     for op, (stream, own_head, own_line) in draft.aims.items():
         item[op.index], head[op.index], line[op.index] = -1 - streams.index(stream), own_head, own_line
-    moment = np.flatnonzero(item[draft.order] != unused)
-    order, moment = draft.order[moment], moment / len(draft.order)
+    used = np.flatnonzero(item[draft.order] != unused)
+    order, moment = draft.order[used], used / len(draft.order)
     item, head, line = item[order], head[order], line[order]
     draws = (item < 0) & (head == 0) & (line == 0)
     for number, stream in enumerate(streams):

@@ -85,7 +85,7 @@ _BUFFERS = 3  # that a reply passes through
 
 # What a serving group's settings add to each request, and to each wakeup.
 _VECTORED = Cost(15, 1, 5, 1, 0, 2, 0.5, calls=1, taken=2, forwarded=1)
-_BY_SETTING = {
+_BY_SETTING: dict[tuple[str, object], Cost] = {
     ("drain", True): Cost(95, 23, 14, 11, 0, 11, 1, calls=2, taken=7, forwarded=13, code_pages=1),
     ("trigger", "oneshot"): Cost(185, 39, 32, 22, 0, 18, 3, calls=5, taken=15, forwarded=25, code_pages=3),
     ("flush", "turn"): Cost(45, 16, 11, 4, 0, 3, 1, calls=1, taken=3, forwarded=14),
