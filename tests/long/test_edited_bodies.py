@@ -17,7 +17,6 @@ CACHES = [(24 * KiB, 6), (32 * KiB, 8), (48 * KiB, 12), (96 * KiB, 12), (160 * K
 MISSED = {
     2: "no code miss in 48 KiB, for 1.6 a request",
     5: "16% too few data misses in 48 KiB",
-    6: "0.6 code misses in 1 MiB, for none",
 }
 
 
