@@ -1,17 +1,21 @@
 /* Gathers what every request runs and reads of the executable. */
 
-/* In one stretch, the code takes at most a line or two of each set of a cache, which generated code can allow for.
-   What a service may well not run lies at the ends. */
+/* One line more in a full set of a cache makes the whole set miss, and the C compiler decides which of these lines run.
+   So they keep to the first halves of pages, and generated code can count on having the other sets to itself. */
 SECTIONS {
-  .text.request : {
+  .text.request : ALIGN(4096) {
     *(.text.hot.*_write_reply* .text.hot.output_send_split*)
-    *(.text.hot.output_send_read*)
-    *(.text.hot.*_parse_request*)
-    *(.text.hot.turn_until_ended* .text.hot.driver_run*)
-    *(.text.hot.output_send_deferred* .text.hot.step_constant_reply* .text.hot.body_refill*)
-    tables.o(.text.hot.*)
+    . = ALIGN(4096);
+    *(.text.hot.body_refill* .text.hot.output_send_read*)
+    *(.text.hot.*_parse_request* .text.hot.take_long_length*)
+    . = ALIGN(4096);
+    *(.text.hot.turn_until_ended* .text.hot.blocking_serve* .text.hot.driver_run*)
+    *(.text.hot.output_send_deferred* .text.hot.step_constant_reply*)
+    *(.text.hot.transfer_vectored .text.hot.clock_now)
+    . = ALIGN(4096);
     entries.o(.text.hot.*)
-    *(.text.hot.transfer_vectored .text.hot.clock_now .text.scratch_file .text.hot.syscall_*)
+    tables.o(.text.hot.*)
+    *(.text.scratch_file .text.hot.syscall_*)
   }
 }
 INSERT BEFORE .text;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,9 @@ class NativeModels:
         figures, levels = problem.wanted.shape[:2]
         counts = {"touches": len(problem.item), "items": len(moved), "zones": int(problem.zone.max()) + 1}
         counts |= {"figures": figures, "levels": levels}
+        weight = np.zeros((len(problem.item), _library()[1].MOST_FIGURES), np.float32)
+        weight[:, :figures] = problem.weight.reshape(-1, figures)
+        problem = replace(problem, weight=weight)
         _call("place", "placement", problem, counts, _buffer(moved, "int32_t *"), _buffer(misses, "double *"))
         return moved, misses
 

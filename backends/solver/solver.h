@@ -1,7 +1,7 @@
 /* The models and searches that the compiler solves against. dslc/ir/bodies/models.py says what each computes.
    cffi reads this file too, so it holds declarations only. */
 
-enum { BUCKETS = 192, DEEPEST = 12, WAY_COUNTS = 4, ZONE = 64 };
+enum { BUCKETS = 192, DEEPEST = 12, WAY_COUNTS = 4, ZONE = 64, MOST_FIGURES = 4 };
 
 void reuse_distances(const int32_t *item, int64_t touches, int32_t items, int32_t *distance);
 
@@ -17,15 +17,16 @@ struct grouping {
 };
 void group(const struct grouping *problem, int32_t *group_of);
 
+enum { LAP_END = -1, OTHER_END = -2 };
 struct placement {
-    const int32_t *item; /* negative between two laps */
+    const int32_t *item; /* or else the end of a lap */
     const int64_t *line;
-    const float *weight; /* by touch, then by figure */
+    const float *weight; /* MOST_FIGURES for each touch */
     int64_t touches;
     const int32_t *zone, *length;
     int32_t items, zones, figures, first_sets, levels;
-    const double *strangers; /* by level and set of a zone: the chance that it also holds 0, 1... DEEPEST unknown lines */
-    const double *residents;
+    const float *strangers; /* by level and set of a zone: the chance that it also holds 0, 1... DEEPEST unknown lines */
+    const float *residents, *others;
     double steady;
     const double *wanted, *importance; /* by figure, level and count of ways */
     int64_t moves;

@@ -62,7 +62,7 @@ static inline HOT char *put_elements(struct write_buffer *out, char *at, uint32_
 
 #define UNFINISHED (NOT_A_NUMBER - 1)
 
-static UNUSED __attribute__((noinline)) uint64_t take_long_length(const char **cursor, const char *end, char type) {
+static UNUSED HOT __attribute__((noinline)) uint64_t take_long_length(const char **cursor, const char *end, char type) {
     const char *at = *cursor + 1;
     uint64_t length = take_number(&at);
     if (end - at < 2) return at - *cursor < 20 ? UNFINISHED : NOT_A_NUMBER;

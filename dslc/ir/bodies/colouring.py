@@ -14,6 +14,8 @@ import numpy as np
 from dslc.ir.bodies import curves
 from dslc.ir.bodies.draft import Hot
 from dslc.ir.bodies.models import (
+    LAP_END,
+    OTHER_END,
     WAYS,
     ZONE,
     Array,
@@ -22,7 +24,7 @@ from dslc.ir.bodies.models import (
     expected_misses,
     stranger_chances,
 )
-from dslc.ir.bodies.schedule import Schedule, Stretch
+from dslc.ir.bodies.schedule import Run, Schedule
 from dslc.model.body import LINE, MEASURED_WAYS, WIDER_CACHES, WIDER_WAYS
 
 _MEASURED = WAYS.index(MEASURED_WAYS)
@@ -61,6 +63,28 @@ class Colouring:
     measured: bool  # whether the curves are a real program's
 
 
+@dataclass(frozen=True)
+class Ends:
+    """How the models see the runtime's lines that each path's lap touches."""
+
+    kind: Array
+    weight: Array  # its lines, as a multiple of those that its kind stands for
+    others: Hot  # of the commonest lap with an OTHER_END
+
+    @classmethod
+    def of(cls, hot: list[Hot], schedule: Schedule) -> Ends:
+        apart = np.array([bool(number and each.apart) for number, each in enumerate(hot)])
+        steady = np.array([each.steady for each in hot])
+        usual = np.isin(np.arange(len(hot)), list(schedule.usual()))
+        flows = steady * apart * usual * schedule.rates()
+        others = hot[int(flows.argmax())] if flows.any() else Hot()
+        lines = np.maximum(1e-9, np.where(apart, others.steady, steady[0]))
+        return cls(np.where(apart, OTHER_END, LAP_END), steady / lines, others)
+
+    def chances(self, sets: list[int]) -> Array:
+        return stranger_chances(self.others.steady, sets, self.others.known, self.others.stretches)
+
+
 def measured_caches(sets: list[int], *, pages: bool) -> Array:
     """Their sizes in entries, in order."""
     return np.asarray(np.outer(sets, WAYS)[_is_measured(sets, pages)])
@@ -74,23 +98,33 @@ def _is_measured(sets: list[int], pages: bool) -> Array:
 
 
 def colour(task: Colouring, positions: Array, schedule: Schedule, models: Models, seed: int, effort: float) -> Array:
-    """Aims at the misses under the spec's load, those with a wakeup for each request, and those that are exposed."""
-    loads = [schedule.short(), *[schedule.short(alone=True)] * (schedule.rates() != schedule.rates(alone=True))]
+    """Aims at the misses under the spec's load, at those in its lesser phases and with a wakeup for each request, and
+    at those that are exposed."""
+    phases = schedule.short()
+    alone = schedule.short(alone=True)[:1] if schedule.rates() != schedule.rates(alone=True) else []
+    # Each figure's laps, as indices into the runs.
+    runs, counted = (
+        [*phases, *alone],
+        [range(len(phases)), range(1, len(phases)), range(len(phases), len(phases + alone))],
+    )
+    counted = [each for each in counted if each]
+    loads = [[lap for at in each for lap in runs[at]] for each in counted]
     figures, main = len(loads) + (task.sequential is not None), task.laps[0].hot
+    ends = Ends.of([lap.hot for lap in task.laps], schedule)
     # A few passing lines are a matter of chance in each set. Many are certain, also between near touches.
     flowing = main.passing > 2 * task.sets[0]
     parts, fresh = [], 0
-    for figure, order in enumerate(loads):
+    for run, order in enumerate(runs):
         for (number, share), rate in order:
             lap = task.laps[number].start(share)
             weight = np.zeros((len(lap.item) + 1, figures))
-            weight[:, figure] = rate
-            weight[-1] *= lap.hot.steady / max(1e-9, main.steady)
-            if task.sequential is not None and not figure:
+            weight[:, : len(loads)] = [rate * (run in each) for each in counted]
+            weight[-1] *= ends.weight[number]
+            if task.sequential is not None:
                 weight[:, -1] = weight[:, 0] * np.append(lap.exposed, 1 - task.sequential)
             count = round(lap.hot.passing * share) * flowing
             at = (np.arange(count) + 0.5) * len(lap.item) // max(1, count)
-            item = np.insert(np.append(lap.item, -1), at.astype(int), len(task.zone))
+            item = np.insert(np.append(lap.item, ends.kind[number]), at.astype(int), len(task.zone))
             line = np.insert(np.append(lap.line, 0), at.astype(int), fresh + np.arange(count))
             parts.append((item, line, np.insert(weight, at.astype(int), 0, axis=0)))
             fresh += count
@@ -113,6 +147,7 @@ def colour(task: Colouring, positions: Array, schedule: Schedule, models: Models
         first_sets=task.sets[0],
         strangers=stranger_chances(strangers, task.sets, main.known, main.stretches),
         residents=_residents(main, task.sets),
+        others=ends.chances(task.sets),
         steady=main.steady / max(1e-9, strangers),
         wanted=np.array(wanted),
         importance=np.array(importance),
@@ -132,7 +167,7 @@ def _by_chance(distances: Array, weights: Array, sets: list[int]) -> Array:
     return np.column_stack([expected_misses(distances, *each, weights) for each in zip(caches, WAYS, strict=True)])
 
 
-def _aim(task: Colouring, order: list[tuple[Stretch, float]], by_chance: Array) -> tuple[Array, Array]:
+def _aim(task: Colouring, order: Run, by_chance: Array) -> tuple[Array, Array]:
     caches = np.outer(task.sets, WAYS)
     laps = [(task.laps[number], share * rate) for (number, share), rate in order]
     wanted = np.asarray(sum((curves.misses_in(lap.hot.rows, caches) - lap.others) * rate for lap, rate in laps))
@@ -151,12 +186,18 @@ def _aim(task: Colouring, order: list[tuple[Stretch, float]], by_chance: Array) 
 
 
 def simulate(
-    touches: tuple[Array, Array, Array], sets: list[int], hot: Hot, passing: float, models: Models, *, pages: bool
+    touches: tuple[Array, Array, Array],
+    sets: list[int],
+    hot: Hot,
+    ends: Ends,
+    passing: float,
+    models: Models,
+    *,
+    pages: bool,
 ) -> Array:
     """The misses of items, lines and weights that stay where they are, in each of the `measured_caches`."""
     nothing, steady = np.zeros((1, len(sets), len(WAYS))), hot.steady / max(1e-9, hot.steady + passing)
     strangers = stranger_chances(hot.steady + passing, sets, hot.known, hot.stretches)
-    problem = Placement(
-        *touches, np.zeros(1), np.ones(1), sets[0], strangers, _residents(hot, sets), steady, nothing, nothing, 0, 0
-    )
+    unknown = strangers, _residents(hot, sets), ends.chances(sets), steady
+    problem = Placement(*touches, np.zeros(1), np.ones(1), sets[0], *unknown, nothing, nothing, 0, 0)
     return np.asarray(models.place(problem, np.zeros(1))[1][0][_is_measured(sets, pages)])

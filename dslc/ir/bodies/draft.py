@@ -60,6 +60,7 @@ class Hot:
     footprint: float = 0.0
     steady: float = 0.0  # the runtime's lines whose misses count as the body's
     known: dict[int, float] = field(default_factory=dict)  # the chance that one of them has each place
+    apart: bool = False  # whether they are others than the main path's
     resident: float = 0.0  # those of them that are touched all through a lap, as the stack is
     known_residents: tuple[int, ...] = ()
     stretches: int = 5  # that the others lie in, beyond one

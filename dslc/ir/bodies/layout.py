@@ -199,11 +199,13 @@ def _code_space(
     items, heads, lines = np.repeat(table[:, 0], 2), np.repeat(table[:, 1], 2), table[:, 2:].ravel()
     draws = np.column_stack([called, np.zeros_like(called)]).ravel()
     moved = draws | (np.diff((items * ZONE + heads) * 1024 + lines, prepend=-1 << 40) != 0)
-    moments = np.flatnonzero(moved) / len(moved)
+    moments, written = np.flatnonzero(moved) / len(moved), not draft.target.body.includes_runtime
     return Space(
         touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], moments, models),
         lengths=np.array([fragment.lines for fragment in fixed]),
-        lines=draft.code,
+        lines=replace(
+            draft.code, known=places.code_lines(draft.code.steady + draft.target.runtime.code_lines * written)
+        ),
         pages=_pages(draft, [each.work.code_pages for each in drafts], drafts, "code_pages"),
         sequential=draft.target.body.code_sequential,
     )

@@ -21,6 +21,7 @@ Array = NDArray[Any]
 WAYS = (4, 6, 8, 12)  # of the caches that a placement is tried in
 DEEPEST = max(WAYS)
 ZONE = 64  # the lines of a page
+LAP_END, OTHER_END = -1, -2
 _DENSITY = 0.6  # of the runtime's lines, the share that a request touches
 _BUCKETS = np.arange(192)
 # The middle of each bucket of reuse distances. There are eight to a doubling.
@@ -54,7 +55,7 @@ class Placement:
     The runtime's lines are `strangers`. Most fall on sets that the compiler cannot know, and are a matter of chance.
     """
 
-    item: Array  # of each touch; negative between two laps
+    item: Array  # of each touch, or else LAP_END or OTHER_END
     line: Array  # of each touch, from its item's first
     weight: Array  # of each touch in each figure
     zone: Array
@@ -62,7 +63,8 @@ class Placement:
     first_sets: int
     strangers: Array  # from `stranger_chances`
     residents: Array  # likewise, for those of them that lie between any two touches
-    steady: float  # the share of them that stay in their sets, so that their misses count and do not average out
+    others: Array  # likewise, for the lines that a lap with an OTHER_END touches instead
+    steady: float  # the share of the strangers that stay in their sets, so that their misses count and vary
     wanted: Array  # by figure, count of sets and count of ways
     importance: Array
     moves: int

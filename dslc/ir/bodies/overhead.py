@@ -49,21 +49,21 @@ class Cost:
 Share = Callable[[Use], Cost]
 
 # A request of one element, with a reply that is the same every time unless the protocol repeats a key or id in it.
-REQUEST = Cost(305, 83, 34, 49, 0.3, 26, 21, calls=3, taken=15, forwarded=27, code_pages=2, data_pages=3)
+REQUEST = Cost(305, 83, 34, 49, 0.3, 26, 21, calls=3, taken=15, forwarded=27, code_pages=3, data_pages=3)
 _BY_PROTOCOL = {
-    "http": Cost(290, 83, 30, 44, 0.3, 25, 14, calls=3, taken=14, forwarded=30, code_pages=2, data_pages=3),
-    "memcached": Cost(395, 105, 64, 52, 0.3, 50, 24, calls=4, taken=21, forwarded=39, code_pages=2, data_pages=4),
-    "memcached_binary": Cost(320, 88, 49, 41, 0.3, 28, 18, calls=4, taken=14, forwarded=36, code_pages=2, data_pages=4),
-    "framed": Cost(275, 84, 48, 35, 0.3, 23, 16, calls=4, taken=10, forwarded=38, code_pages=2, data_pages=4),
-    "thrift": Cost(465, 118, 84, 64, 0.3, 45, 28, calls=8, taken=28, forwarded=54, code_pages=2, data_pages=4),
+    "http": Cost(290, 83, 30, 44, 0.3, 25, 14, calls=3, taken=14, forwarded=30, code_pages=3, data_pages=3),
+    "memcached": Cost(395, 105, 64, 52, 0.3, 50, 24, calls=4, taken=21, forwarded=39, code_pages=4, data_pages=4),
+    "memcached_binary": Cost(320, 88, 49, 41, 0.3, 28, 18, calls=4, taken=14, forwarded=36, code_pages=4, data_pages=4),
+    "framed": Cost(275, 84, 48, 35, 0.3, 23, 16, calls=4, taken=10, forwarded=38, code_pages=4, data_pages=4),
+    "thrift": Cost(465, 118, 84, 64, 0.3, 45, 28, calls=8, taken=28, forwarded=54, code_pages=4, data_pages=4),
     "grpc": Cost(12800, 3500, 2050, 2180, 60, 900, 400, 390, 1000, 1300, code_pages=30, data_pages=30),
     "http2": Cost(12150, 3280, 1920, 2040, 60, 850, 380, 370, 950, 1190, code_pages=30, data_pages=30),
-    "postgres": Cost(1750, 315, 240, 265, 3, 105, 40, calls=22, taken=130, forwarded=128, code_pages=4, data_pages=7),
-    "opaque": Cost(200, 59, 23, 27, 0.3, 17, 12, calls=3, taken=8, forwarded=22, code_pages=2, data_pages=3),
+    "postgres": Cost(1750, 315, 240, 265, 3, 105, 40, calls=22, taken=130, forwarded=128, code_pages=6, data_pages=7),
+    "opaque": Cost(200, 59, 23, 27, 0.3, 17, 12, calls=3, taken=8, forwarded=22, code_pages=4, data_pages=3),
 }
 _HEADER_BYTE = Cost(165, 30, 0, 15, data_lines=8, taken=15) * (1 / 500)
 _REQUEST_ELEMENT = Cost(37, 5, 1, 9, taken=2, forwarded=1)
-_WRITTEN_REPLY = Cost(160, 20, 26, 10, 0, 18, 7, calls=1, taken=7, forwarded=8, data_pages=1)
+_WRITTEN_REPLY = Cost(160, 20, 26, 10, 0, 18, 7, calls=1, taken=7, forwarded=8, code_pages=1, data_pages=1)
 # More for a command whose reply has a layout of its own, such as a map or scores.
 _SHAPED_REPLY = Cost(720, 180, 120, 95, 1, 30, 28, calls=13, taken=50, forwarded=110, data_pages=1)
 _SENDFILE = Cost(130, 35, 25, 14, 0, 10, 8, calls=3, taken=6, forwarded=20, data_pages=0.4)
@@ -88,7 +88,7 @@ _VECTORED = Cost(15, 1, 5, 1, 0, 2, 0.5, calls=1, taken=2, forwarded=1)
 _BY_SETTING: dict[tuple[str, object], Cost] = {
     ("drain", True): Cost(95, 23, 14, 11, 0, 11, 1, calls=2, taken=7, forwarded=13, code_pages=1),
     ("trigger", "oneshot"): Cost(185, 39, 32, 22, 0, 18, 3, calls=5, taken=15, forwarded=25, code_pages=3),
-    ("flush", "turn"): Cost(45, 16, 11, 4, 0, 3, 1, calls=1, taken=3, forwarded=14),
+    ("flush", "turn"): Cost(45, 16, 11, 4, 0, 0, 1, calls=1, taken=3, forwarded=14),
     **dict.fromkeys([("read", "readv"), ("read", "recvmsg"), ("write", "writev"), ("write", "sendmsg")], _VECTORED),
 }
 _BY_IO = {
@@ -97,6 +97,8 @@ _BY_IO = {
 }
 
 WAKEUP = Cost(48, 15, 3, 9, 0, 7, 2, calls=0.6, taken=3, forwarded=4)
+_FLUSHING = Cost(code_lines=5)  # its instructions are charged to each request
+_TIMING = Cost(25, 6, 4, 4, 0, 4, 2, calls=2, taken=1, forwarded=3, code_pages=1)  # looking at the clock
 TRIGGER = Cost(40, 12, 8, 6, 1, 4, 2, calls=1, taken=2, forwarded=5, data_pages=1)
 _PLAIN_CALL = Cost(17, 1, 2, 0, 0, 2, 0, calls=0.5, taken=1, forwarded=1)
 _CALL_ON_FILE = Cost(42, 9, 5, 2.5, 0, 3.3, 2.5, calls=1.3, taken=1, forwarded=4.5, data_pages=0.3)
@@ -123,7 +125,10 @@ def _serving(service: Service) -> list[Threads]:
 
 
 def _wakeup_cost(service: Service) -> Cost:
-    return sum((_BY_IO.get(group.io, Cost()) for group in _serving(service)), WAKEUP)
+    cost = WAKEUP
+    for group in _serving(service):
+        cost += _BY_IO.get(group.io, Cost()) + _FLUSHING * (group.flush == "turn") + _TIMING * bool(group.timers)
+    return cost
 
 
 def _uncharged_wakeups(service: Service) -> float:

@@ -13,7 +13,7 @@ from random import Random
 import numpy as np
 
 from dslc.ir.bodies import curves
-from dslc.ir.bodies.colouring import Colouring, Lap, colour, measured_caches, simulate
+from dslc.ir.bodies.colouring import Colouring, Ends, Lap, colour, measured_caches, simulate
 from dslc.ir.bodies.curves import Rows
 from dslc.ir.bodies.draft import Draft, Hot
 from dslc.ir.bodies.fitting import PAGE_CACHES, RARE_MISS, RARE_PAGE_MISS, group_pages
@@ -60,12 +60,16 @@ def place(drafts: list[Draft], spaces: list[Space], setting: Setting, models: Mo
     placer = _Placer(drafts, spaces, setting, models, random)
     placer = _with_pages(placer)
     placer.spread_lines()
-    placer.colour_lines(effort=1)
-    placer.correct_rings(rounds=3)
-    placer.recolour(pages=False)
-    placer.correct_rings(rounds=5, refining=True)
-    placer.recolour(pages=True)  # last, as a few objects more or fewer take other pages
+    if placer.streams:
+        placer.colour_lines(effort=1)
+        placer.correct_rings(rounds=3)
+        placer.recolour(pages=False)
+        placer.correct_rings(rounds=5, refining=True)
+    placer.recolour(pages=True)  # after those, as a few objects more or fewer take other pages
     placer = _with_closer_rings(placer)
+    if not placer.streams:
+        placer.colour_lines(effort=1)
+    placer.recolour(pages=False)  # a page's colour moves its lines in the larger caches
     return Placed(np.split(placer.addresses(), placer.first[1:-1]), placer.rings, placer.spread)
 
 
@@ -302,9 +306,10 @@ class _Placer:
         addresses, caches = self.addresses(), _TLBS if pages else _LONG_CACHES
         key = pages, self.rings.rings, tuple(self.rings.turns.values()), addresses.tobytes()
         if key not in self.simulated:
-            touches = self.run.touches(self.rings, addresses, [each.steady for each in hot], pages=pages)
+            ends = Ends.of(hot, self.setting.schedule)
+            touches = self.run.touches(self.rings, addresses, ends, pages=pages)
             unseen = max(0.0, hot[0].passing - (0 if pages else self.spaces[0].touches.object_lines))
-            self.simulated[key] = simulate(touches, sets, hot[0], unseen, self.models, pages=pages)
+            self.simulated[key] = simulate(touches, sets, hot[0], ends, unseen, self.models, pages=pages)
         errors = self.simulated[key] - curves.misses_in(rows, caches)
         # A cache that the whole working set fits in never fills, and is warm once that has come round.
         times = curves.fill_times(rows, np.minimum(caches, 0.9 * max(rows, default=1)))

@@ -1,6 +1,7 @@
-"""The lines and pages that the runtime touches in every lap, as far as backends/runtime/core/places.h fixes them.
+"""The lines and pages that the runtime touches in every lap, as far as their places are fixed.
 
-A place is an address modulo the period, in lines. The bodies' hot lines, and each scope's rings, start at place 0.
+A place is an address modulo the period, in lines, as in backends/runtime/core/places.h. The bodies' hot lines, and each
+scope's rings, start at place 0.
 """
 
 from __future__ import annotations
@@ -17,3 +18,12 @@ STACK_LINES = 5
 WORKER_LINES = (WORKER, WORKER + 1, WORKER + 5, WORKER + 6, WORKER + 23)
 STACK_TOP = tuple(range(STACK - 1 - STACK_LINES, STACK - 1))
 SHARED_PAGES = (TABLES // ZONE, ARENA // ZONE)
+
+# backends/runtime/request.ld keeps a request's code in the first halves of a few pages.
+_CODE_LINES = tuple(page * ZONE + line for page in range(4) for line in range(ZONE // 2))
+_GATHERED, _MOST_GATHERED = 0.95, 64  # a share of the runtime's lines, and lines; the others are libraries'
+
+
+def code_lines(count: float) -> dict[int, float]:
+    """The chance that each place holds one of so many lines of the runtime's code."""
+    return dict.fromkeys(_CODE_LINES, min(_GATHERED * count, _MOST_GATHERED) / len(_CODE_LINES))

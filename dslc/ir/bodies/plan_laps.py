@@ -273,6 +273,7 @@ def _charge_runtime(draft: Draft) -> None:
     cursors = 0.75 * sum(len(stream.rows) for stream in drawn)  # draws beyond these find their ring's line hot
     spared = max(0.0, overhead.DRAW.data_lines * sum(stream.sites for stream in drawn) - cursors) * 0.75
     draft.code.steady = (counted + draft.driving).code_lines
+    draft.code.apart = bool(draft.target.borrowed) or not draft.target.serves
     draft.data.steady = (
         (counted + draft.driving).data_lines - spared + STACK_LINES * draft.target.serves * (not draft.target.borrowed)
     )

@@ -96,14 +96,24 @@ def plan_rings(
     followed = setting.schedule.usual()
     together = [not draft.seldom for draft in drafts]
     flows = [curves.scaled(each.whole, rate) for each, rate in zip(hot, rates, strict=True)]
-    # A timer's part depends on the load, so the others' rings do not count on it.
     usual, every = curves.summed(compress(flows, together)), curves.summed(flows)
+
+    @functools.cache
+    def beside_ring(size: float) -> Rows:
+        """What fills the cache while a usual ring comes round: with those seldom paths that run in that time."""
+        period = curves.period(usual, size)
+        return curves.summed(
+            flow
+            for flow, draft in zip(flows, drafts, strict=True)
+            if not draft.seldom or draft.target.runs() * period > 1
+        )
+
     objects: dict[_Key, float] = {}
     least: dict[_Key, float] = {}
     shares: dict[Stream, dict[_Key, float]] = {}
     for number, stream in streams:
         path = -1 if together[number] and not code else number
-        total, factors = usual if together[number] else every, corrections.draws if number in followed else {}
+        factors = corrections.draws if number in followed else {}
         draws = {size: lines * factors.get(size, 1) / stream.lines for size, lines in stream.rows.items() if lines}
         draws = curves.scaled(draws, min(1.0, stream.sites / max(1e-9, sum(draws.values()))))
         steps, shares[stream] = _ORDERED_STEPS if stream.ordered else (1.0,), {}
@@ -111,6 +121,7 @@ def plan_rings(
             shape = shape_of(stream, spread, size)
             key, count = _Key(size, step, shape, stream.lines, _scope(stream, size), stream.ordered, path), draws[size]
             shares[stream][key] = count / len(steps) / stream.sites
+            total = beside_ring(size) if together[number] else every
             served = rates[number] * count * curves.period(total, size) * step / len(steps)
             served *= _SOONER if size <= NEAR_LINES and drafts[number].target.body.includes_runtime else 1
             if drafts[number].seldom and not code:

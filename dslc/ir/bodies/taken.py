@@ -20,7 +20,9 @@ _LEANINGS = (0.0, -0.5, 0.5, -1.0, 1.0, -3.0, 3.0)
 def take_branches(drafts: list[Draft], schedule: Schedule, models: Models) -> None:
     """Makes steady branches taken until there are enough. Whether those run seldom or often fits the BTB's curve."""
     # So few laps cannot tell when a lesser path's copies come round, so its own misses are left out.
-    laps = [(lap, weight * (not lap.path or not drafts[lap.path].copies)) for lap, weight in schedule.short()]
+    laps = [
+        (lap, weight * (not lap.path or not drafts[lap.path].copies)) for run in schedule.short() for lap, weight in run
+    ]
     works = [(drafts[lap.path].work, weight * lap.share) for lap, weight in laps]
     wanted = [(work.site_misses, weight) for work, weight in works if work.site_misses]
     aim = np.array([sum(weight * between(misses, size) for misses, weight in wanted) for size in SITE_CACHES])

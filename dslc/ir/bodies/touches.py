@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dslc.ir.bodies import places
+from dslc.ir.bodies.colouring import Ends
 from dslc.ir.bodies.draft import Stream
 from dslc.ir.bodies.heap import with_offsets
 from dslc.ir.bodies.models import ZONE, Array, Models
@@ -17,8 +18,8 @@ from dslc.model.body import LINE
 
 _ALWAYS_HITS = 10  # a reuse distance that no modelled cache misses at
 _LONG_TOUCHES, _LONG_LAPS = 400_000, 3000
-_SHORT_LAPS = 240  # without objects, every lap of a path is the same
-_WARMING = 0.5  # of the long run
+_SHORT_LAPS = 600  # without objects, every lap of a path is the same
+_WARMING, _MOST_COUNTED = 0.5, 0.8  # of the long run
 _SCOPES = {"own": 1 << 34, "process": 2 << 34, "code": 3 << 34}  # first lines, which only have to lie apart
 _CONNECTIONS, _THREADS = 4 << 34, 5 << 34
 _THREAD_HOP = places.PERIOD + places.STACK_TOP[0] - places.WORKER  # from a thread's worker to its stack, and so on
@@ -66,7 +67,9 @@ class LongRun:
         reached = {each: int((laps[each.path].moment < each.share).sum()) for each in set(stretches)}
         lengths = np.array([reached[each] + 1 for each in stretches])
         lengths = lengths[: max(4, int(np.searchsorted(np.cumsum(lengths), _LONG_TOUCHES)))]
-        stretches, warm = stretches[: len(lengths)], int(len(lengths) * _WARMING)
+        stretches, rounds = stretches[: len(lengths)], max(1, round(len(lengths) * (1 - _WARMING) / schedule.round()))
+        whole = rounds * schedule.round()  # or one phase would count for too much
+        warm = len(lengths) - whole if whole < _MOST_COUNTED * len(lengths) else int(len(lengths) * _WARMING)
         counted, rates = schedule.weights(Counter(stretches[warm:]).items()), schedule.rates()
         self.rates = {number: rates[number] for number in counted}  # of the paths that it holds
         self.warming = sum(each.share for each in stretches[:warm]) / sum(self.rates.values())  # in requests
@@ -124,14 +127,13 @@ class LongRun:
         hops[taken] = _THREAD_HOP
         return np.asarray(starts[site_of] + hops[site_of] * self._head + self._line[self._objects])
 
-    def touches(
-        self, rings: Rings, addresses: Array, steady: list[float], *, pages: bool
-    ) -> tuple[Array, Array, Array]:
+    def touches(self, rings: Rings, addresses: Array, ends: Ends, *, pages: bool) -> tuple[Array, Array, Array]:
         """The items, lines and weights of a `Placement` in which nothing can move."""
         lines = np.append(addresses, 0)[np.maximum(self._item, -1)] + self._line
         if self._streams:
             lines[self._objects] = self._object_lines(rings)
-        ends = self._item == -1
-        weight = self._weight.copy()
-        weight[ends] *= (np.array(steady) / max(1e-9, steady[0]))[self._order]
-        return -ends.astype(int), lines // ZONE if pages else lines, weight
+        last = self._item == -1
+        item, weight = np.zeros(len(lines), np.int32), self._weight.copy()
+        item[last] = ends.kind[self._order]
+        weight[last] *= ends.weight[self._order]
+        return item, lines // ZONE if pages else lines, weight
