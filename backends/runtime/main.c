@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -100,6 +101,18 @@ static void read_timer_speed(const struct options *options) {
         options_refuse(options, "expected a factor from 0.001 to 1000, not", options->value);
 }
 
+/* `dslc validate` keeps changing the speed in that file, so that timers keep step with a simulated load. */
+static void set_timer_speed(void) {
+    const char *path = getenv("DSLC_TIMER_SPEED_FILE");
+    if (path) {
+        int file = open(path, O_RDONLY);
+        const double *speed = mmap(NULL, sizeof *speed, PROT_READ, MAP_SHARED, file, 0);
+        if (speed == MAP_FAILED) fail("cannot read the timers' speed from %s", path);
+        close(file);
+        timers_set_speed(speed);
+    } else if (settings.timer_speed != 1) timers_set_speed(&settings.timer_speed);
+}
+
 static void read_settings(struct options options) {
     uint64_t requests = 0, warmup = 0;
     settings.ports = map_memory((program.listener_count + 1) * sizeof *settings.ports);
@@ -190,7 +203,7 @@ int main(int count UNUSED, char **arguments) {
     handle_signals();
     raise_descriptor_limit();
     groups_follow_cpus();
-    if (settings.timer_speed != 1) timers_set_speed(settings.timer_speed);
+    set_timer_speed();
     shared_start(any_group_forks());
     if (program.calling) program.calling->prepare(&options);
     if (settings.spans) spans_start(settings.sampled < 0 ? 1 : settings.sampled);

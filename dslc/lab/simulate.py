@@ -15,6 +15,7 @@ from dslc.host.ports import free_port
 from dslc.host.processes import split_cpus
 from dslc.lab.load import LoadGenerator, LoadProgress, LoadResult
 from dslc.lab.run.start import running
+from dslc.lab.timer_pace import timers_in_step
 from dslc.model.fields import SECOND, MiB
 from dslc.model.service import Service
 from dslc.profilers.harness.calls import WAIT_CALLS, Call
@@ -70,7 +71,7 @@ class Conditions:
     """What is made as it was when the original was simulated."""
 
     round: int | None = None  # as in `observed`; the counted phase has whole rounds, shorter ones if need be
-    timer_speed: float = 1.0
+    pace: float | None = None  # the bytes that passed its port in a second, by which timers then go
 
 
 _ALL, _AS_WRITTEN = Enough(), Conditions()
@@ -84,27 +85,31 @@ class OwnLoad:
     request_bytes: float  # what its client sends for a request
 
 
+@dataclass(frozen=True)
 class _CloneWorkload(Workload):
     """Starts its server as every other clone is started."""
+
+    pace: float | None = None
 
     @contextlib.contextmanager
     def serving(
         self, wrapper: Sequence[str] = (), *, slowdown: float = 1.0, set_up: bool = True, **options: Any
     ) -> Iterator[Server]:
         options = {"cpus": split_cpus()[0], "cwd": self.folder, "patience": self.patience * slowdown, **options}
-        with running(
-            Path(self.server[0]), port=self.port, wrapper=wrapper, arguments=self.server[3:], **options
-        ) as clone:
+        with contextlib.ExitStack() as stack:
+            if self.pace:
+                paced = stack.enter_context(timers_in_step(self.port, self.pace))
+                options["environment"] = {**(options.get("environment") or {}), **paced}
+            clone = stack.enter_context(running(Path(self.server[0]), port=self.port, wrapper=wrapper, **options))
             server = Server(self, clone.tree.family, clone.tree, slowdown)
             if set_up:
                 server.run_setup()
             yield server
 
 
-def clone_workload(executable: Path, load: str = "", folder: Path | None = None, timer_speed: float = 1.0) -> Workload:
+def clone_workload(executable: Path, load: str = "", folder: Path | None = None, pace: float | None = None) -> Workload:
     """A built clone in the place of a server."""
-    paced = ("--timer-speed", str(timer_speed)) if timer_speed != 1 else ()
-    return _CloneWorkload((str(executable.absolute()), "--port", "{port}", *paced), free_port(), load, folder=folder)
+    return _CloneWorkload((str(executable.absolute()), "--port", "{port}"), free_port(), load, folder=folder, pace=pace)
 
 
 def simulate_clone(
@@ -118,7 +123,7 @@ def simulate_clone(
     conditions: Conditions = _AS_WRITTEN,
 ) -> Simulation:
     """Under the generator's load as a closed loop, since a simulated server cannot keep a native rate."""
-    with instrumented(clone_workload(executable, timer_speed=conditions.timer_speed)) as session:
+    with instrumented(clone_workload(executable, pace=conditions.pace)) as session:
         drive = partial(_drive, session, generator)
         began = time.monotonic()
         warmed_by = drive(Phase.WARMING, warm, requests=enough.warming)
@@ -146,15 +151,15 @@ def simulate_service(
     conditions: Conditions = _AS_WRITTEN,
 ) -> Simulation:
     if any(group.count == "per_connection" for group in service.threads) or service.listeners[0].tls:
-        return simulate_connected(executable, generator, warm=warm, seconds=seconds, timer_speed=conditions.timer_speed)
+        return simulate_connected(executable, generator, warm=warm, seconds=seconds, pace=conditions.pace)
     return simulate_clone(executable, generator, warm=warm, seconds=seconds, enough=enough, conditions=conditions)
 
 
 def simulate_under(
-    executable: Path, generator: LoadGenerator, own: OwnLoad, *, warm: float, enough: Enough, timer_speed: float
+    executable: Path, generator: LoadGenerator, own: OwnLoad, *, warm: float, enough: Enough, pace: float | None
 ) -> Simulation:
     """Counts as the original was counted, since misses depend on the order of requests. The generator warms it."""
-    workload = clone_workload(executable, own.workload.portable_load, own.workload.folder, timer_speed)
+    workload = clone_workload(executable, own.workload.portable_load, own.workload.folder, pace)
     with instrumented(workload) as session:
         warmed_by = _drive(session, generator, Phase.WARMING, warm, requests=enough.warming)
         with metering(workload.port) as meter:
@@ -177,10 +182,10 @@ def _run(session: Session, generator: LoadGenerator, **options: Any) -> LoadResu
 
 
 def simulate_connected(
-    executable: Path, generator: LoadGenerator, *, warm: float, seconds: float, timer_speed: float = 1.0
+    executable: Path, generator: LoadGenerator, *, warm: float, seconds: float, pace: float | None = None
 ) -> Simulation:
     """As `simulate_clone`, over connections that stay open, where each new one takes a cold worker or a handshake."""
-    workload = clone_workload(executable, timer_speed=timer_speed)
+    workload = clone_workload(executable, pace=pace)
     marks: list[LoadProgress] = []
 
     def follow(now: LoadProgress) -> None:

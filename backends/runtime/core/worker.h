@@ -180,7 +180,7 @@ INLINE void routine_run(struct worker *worker, routine *steps, struct connection
 void trigger_run(struct worker *worker, routine *steps, struct connection *connection);
 
 /* timers.c */
-void timers_set_speed(double factor); /* of all groups, before any worker starts */
+void timers_set_speed(const volatile double *factor); /* of all groups; it may change while they run */
 void timers_start(struct worker *worker);
 void timers_add_sleeper(struct worker *worker, struct request *request);
 int64_t timers_fire(struct worker *worker, int64_t now);

@@ -29,7 +29,7 @@ _LINE_SETS, _PAGE_SETS = [16, 32, 64, 128, 256], [2, 4, 8, 16, 32]
 _LONG_SETS = [16 << level for level in range(8)]
 _LONG_CACHES, _TLBS = measured_caches(_LONG_SETS, pages=False), measured_caches(_PAGE_SETS, pages=True)
 _PAGE_COLOURS = _PAGE_SETS[-1]
-_CODE_EFFORT = 2.5  # long items are harder to fit
+_CODE_EFFORT = 10  # long items are harder to fit, and nothing else makes their misses
 _CLOSE_ENOUGH = 1e-3  # a sum of squared relative errors
 _NOTABLE, _MOST_REFINED = 0.15, 4  # of the misses at its row, and rows
 _PAGES_CLOSE_ENOUGH = 0.08  # a relative error, in any one TLB

@@ -6,6 +6,8 @@ scope's rings, start at place 0.
 
 from __future__ import annotations
 
+import math
+
 from dslc.ir.bodies.models import ZONE
 
 PERIOD = 32 * ZONE
@@ -20,10 +22,12 @@ STACK_TOP = tuple(range(STACK - 1 - STACK_LINES, STACK - 1))
 SHARED_PAGES = (TABLES // ZONE, ARENA // ZONE)
 
 # backends/runtime/request.ld keeps a request's code in the first halves of a few pages.
-_CODE_LINES = tuple(page * ZONE + line for page in range(4) for line in range(ZONE // 2))
-_GATHERED, _MOST_GATHERED = 0.95, 64  # a share of the runtime's lines, and lines; the others are libraries'
+_CODE_PAGES, _LINES_A_PAGE = 4, 16
+_GATHERED = 0.99  # of the runtime's lines; the others are libraries'
 
 
 def code_lines(count: float) -> dict[int, float]:
     """The chance that each place holds one of so many lines of the runtime's code."""
-    return dict.fromkeys(_CODE_LINES, min(_GATHERED * count, _MOST_GATHERED) / len(_CODE_LINES))
+    pages = max(1, min(_CODE_PAGES, math.ceil(1.2 * count / _LINES_A_PAGE)))
+    each = min(_GATHERED * count / pages, _LINES_A_PAGE) / (ZONE // 2)
+    return {page * ZONE + line: each for page in range(pages) for line in range(ZONE // 2)}

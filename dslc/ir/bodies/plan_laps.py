@@ -142,7 +142,8 @@ def _plan_data(draft: Draft, negligible: float) -> None:
             del draft.data.rows[size]
 
     if draft.seldom and body.includes_runtime:
-        fixed_lines = curves.footprint(draft.data.rows) + _DRIVING_LINES
+        held = sum(count * curves.period(work.data, size) for size, count in draft.data.rows.items())
+        fixed_lines = min(held, curves.footprint(draft.data.rows)) + _DRIVING_LINES
         rotating = seldom.ring_rows(rotating, work.data, draft.laps, fixed_lines, draft.data.away)
 
     own = min(round(sum(work.connection.values())), _MOST_CONNECTION_LINES, int(work.operands / 2))

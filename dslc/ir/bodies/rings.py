@@ -143,7 +143,10 @@ def plan_rings(
         beside += curves.footprint(hot[0].rows) * (key.size > max(hot[0].rows, default=0))
         factor = corrections.objects.get(key.size, 1) if key.path < 0 or key.path in followed else 1.0
         factor *= fitting if key.size == largest else 1
-        rings.append(_ring(key, count, filled[key.size], beside, factor))
+        if key.path >= 0 and not code and drafts[key.path].target.body.includes_runtime:
+            rings.append(_seldom_ring(key, count * min(1.0, factor)))
+        else:
+            rings.append(_ring(key, count, filled[key.size], beside, factor))
     numbers, turns, again = {key: number for number, key in enumerate(objects)}, {}, {}
     for path, stream in streams:
         own, unnoticed = shares[stream], _UNNOTICED * drafts[path].work.instructions / stream.sites / stream.lines
@@ -181,6 +184,13 @@ def _in_whole_runs(objects: float, each: float) -> float:
 
 def _scope(stream: Stream, size: float) -> Literal["own", "process", "code"]:
     return "code" if stream.kind == "code" else "own" if size <= stream.private else "process"
+
+
+def _seldom_ring(key: _Key, wanted: float) -> Ring:
+    """Its size tells how often it comes round in a run, which a few objects fewer or a mirrored round would upset."""
+    objects = max(1, round(wanted))
+    scatter = 1 if key.ordered else _scatter(objects)
+    return Ring(round(key.size * LINE), key.scope, key.shape, objects, scatter, path=key.path)
 
 
 def _ring(key: _Key, wanted: float, filled: float, hot: float, factor: float) -> Ring:

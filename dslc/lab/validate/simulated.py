@@ -48,12 +48,10 @@ _LEAST_WARMING, _LEAST_COUNTED = 2000, 6000  # requests
 _SPARE_WARMING = 1.5
 _LUCK = 0.005  # the error in the instructions that the draws of a counted run may leave
 _COLD = "the warm-up was too short to fill a cache of that size"
-_OUT_OF_STEP = "the machine's speed kept changing, so timers did not fire as often as the original's"
 _LONGER = 4  # times, for a second simulation
 _IDLE_CLIENT = 0.15  # of the time under Valgrind, spent thinking
-_SAME_PACE, _SLOWEST_PACE = 1.3, 100  # a factor, and requests a second
+_SLOWEST_PACE = 100  # requests a second; fewer do not tell a speed
 _PART_OF_A_FIRING = 0.8  # by which 95% of runs are off at most
-_FASTEST_TIMERS = 1000.0  # times, which a clone accepts
 _NOTABLE_TIMERS = 0.005  # of the instructions
 _MOST_RUNS = 4  # of a live original
 
@@ -108,41 +106,36 @@ def judge_by_spec(
             # Valgrind slows an original's writes, so its client kept up. A clone's are quicker, and would outrun it.
             generator = replace(generator, thinks=False)
         pace = _pace_to_match(spec, service) if observed else None
-        speed, counted, enough = 1.0, seconds, _enough(spec, service)
+        in_bytes = pace and observed and observed.wire_bytes and pace * observed.wire_bytes
+        counted, enough = seconds, _enough(spec, service)
         warm = seconds if enough.warming == _LEAST_WARMING else _LONGER * seconds
 
         def simulate() -> Simulation:
             if own:
-                return simulate_under(executable, generator, own, warm=warm, enough=enough, timer_speed=speed)
-            like = Conditions(observed.round if observed else None, speed)
+                return simulate_under(executable, generator, own, warm=warm, enough=enough, pace=in_bytes)
+            like = Conditions(observed.round if observed else None, in_bytes)
             return simulate_service(
                 service, executable, generator, warm=warm, seconds=counted, enough=enough, conditions=like
             )
 
-        def is_in_step(run: Simulation) -> bool:
-            return not pace or 1 / _SAME_PACE < _timer_speed(run.loaded.throughput, pace) / speed < _SAME_PACE
-
-        for is_first in (True, False):
+        for _ in range(2):
             clone = simulate()
-            if is_first and pace and not is_in_step(clone):
-                speed = _timer_speed(clone.loaded.throughput, pace)
-                clone = simulate()
-            paced = _paced(service, speed)
-            expected = _expected(spec, paced, clone.loaded, by_definitions)
-            validation.original.mix, validation.original.curves = _written_mix(spec, paced, clone), expected.curves
+            if in_bytes and pace:  # by its timers' clock
+                clone = replace(clone, loaded=replace(clone.loaded, throughput=pace))
+            expected = _expected(spec, service, clone.loaded, by_definitions)
+            validation.original.mix, validation.original.curves = _written_mix(spec, service, clone), expected.curves
             wanted = runtime.added_to(_figures(expected), _figures(_shown(clone)), clone.loaded.wakeups, _RARE)
-            margins = _by_one_firing(spec, paced, clone.loaded)
+            margins = _by_one_firing(spec, service, clone.loaded)
             estimates = {name: Estimate(it).widened(margins.get(name, 0.0)) for name, it in wanted.items()}
-            _judge(validation, spec, paced, estimates, [clone], excuse, in_step=is_in_step(clone))
-            reasons = _undecided(validation) & {_COLD, _OUT_OF_STEP} if own else _undecided(validation)
-            speed = _timer_speed(clone.loaded.throughput, pace) if pace else speed
+            _judge(validation, spec, service, estimates, [clone], excuse)
+            reasons = _undecided(validation) & {_COLD} if own else _undecided(validation)
             if warm > seconds and clone.warmed_by < (enough.warming or 0):
                 reasons -= {_COLD}  # it has had all the time that there is
             if not reasons:
                 break
             if _COLD in reasons:
                 warm, enough = _LONGER * seconds, replace(enough, warming=None)
-            if reasons - {_COLD, _OUT_OF_STEP}:
+            if reasons - {_COLD}:
                 counted, enough = (
                     _LONGER * counted,
                     replace(enough, counted=enough.counted and _LONGER * enough.counted),
@@ -175,29 +168,9 @@ def _pace_to_match(spec: Spec, service: Service) -> float | None:
     """The original's, if its timers matter: what their work finds in a cache depends on the requests in between."""
     observed = service.observed
     timed = sum(use.body.instructions.mean() * use.per_request for use in uses(spec, service) if use.place == "timer")
-    return (
-        observed.simulated_throughput if observed and timed > _NOTABLE_TIMERS * (observed.instructions or 0) else None
-    )
-
-
-def _timer_speed(throughput: float, pace: float) -> float:
-    """At which a clone's timers fire as often for each request as the original's did."""
-    if throughput < _SLOWEST_PACE:
-        return 1.0  # too few requests to tell
-    return min(_FASTEST_TIMERS, max(1 / _FASTEST_TIMERS, throughput / pace))
-
-
-def _paced(service: Service, speed: float) -> Service:
-    """What a clone amounts to whose timers run at this speed."""
-    if not (service.observed and (throughput := service.observed.simulated_throughput)):
-        return service
-    threads = tuple(
-        replace(group, timers=tuple(replace(it, period=max(1, round(it.period / speed))) for it in group.timers))
-        for group in service.threads
-    )
-    return replace(
-        service, threads=threads, observed=replace(service.observed, simulated_throughput=throughput * speed)
-    )
+    if not observed or timed <= _NOTABLE_TIMERS * (observed.instructions or 0):
+        return None
+    return observed.simulated_throughput if (observed.simulated_throughput or 0) >= _SLOWEST_PACE else None
 
 
 def _enough(spec: Spec, service: Service) -> Enough:
@@ -259,7 +232,6 @@ def _judge(
     clones: Sequence[Simulation],
     excuse: str | None,
     beside: Sequence[Simulation] = (),
-    in_step: bool = True,
 ) -> None:
     validation.clone.curves, validation.clone.mix = _shown(clones[0]).curves, coarsen(clones[0].mix())
     runs = [_figures(_shown(clone)) for clone in clones]
@@ -278,8 +250,6 @@ def _judge(
         estimate = estimate.widened(NORMAL_REACH * math.hypot(luck[name], counting))
         filling, entries = _FILLED_BY.get(name, (name, 0))
         doubt = _COLD if most[name] > rare and most[filling] * warmed_by < entries else None
-        if not in_step and name.endswith("_misses"):
-            doubt = _OUT_OF_STEP
         if requests < LEAST_REQUESTS:
             doubt = f"under Valgrind there was time for fewer than {LEAST_REQUESTS} requests"
         figure = compare(
