@@ -201,3 +201,11 @@ def simulate(
     unknown = strangers, _residents(hot, sets), ends.chances(sets), steady
     problem = Placement(*touches, np.zeros(1), np.ones(1), sets[0], *unknown, nothing, nothing, 0, 0)
     return np.asarray(models.place(problem, np.zeros(1))[1][0][_is_measured(sets, pages)])
+
+
+def simulate_beside(lines: Array, weights: Array, held: float, sets: list[int], models: Models) -> Array:
+    """By figure, the misses of those touches in the `measured_caches`, which also keep so many other lines."""
+    nothing, none = np.zeros((weights.shape[1], len(sets), len(WAYS))), stranger_chances(0, sets, {}, 0)
+    unknown = none, stranger_chances(held, sets, {}, Hot.stretches), none, 0.0
+    problem = Placement(0 * lines, lines, weights, np.zeros(1), np.ones(1), sets[0], *unknown, nothing, nothing, 0, 0)
+    return np.asarray(models.place(problem, np.zeros(1))[1][:, _is_measured(sets, pages=False)])

@@ -86,6 +86,9 @@ class Draft:
     ops: list[Op] = field(default_factory=list)
     order: Array = field(default_factory=lambda: np.empty(0, int))  # a lap, as indices into `ops`
     runs: list[int] = field(default_factory=list)  # of each op in a lap
+    stages: list[int] = field(default_factory=list)  # the instructions up to the end of each
+    borrowed: float = 0.0  # the main path's laps that its first step runs too, by their ops
+    credit: int = 0  # and in instructions
 
     @property
     def copies(self) -> Stream | None:

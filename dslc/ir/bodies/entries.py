@@ -1,12 +1,14 @@
-"""Pass 10: what each stage costs, and how each `compute` walks the paths."""
+"""What each stage costs, and how each `compute` walks the paths."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from dslc.ir.bodies.draft import Draft, pick
+from dslc.ir.bodies.models import Array
 from dslc.ir.bodies.operations import OPERATIONS, PLAIN
 from dslc.ir.bodies.program import Entry, Op, Walk
 from dslc.model.distributions import Constant
@@ -50,32 +52,45 @@ def balance_moves(draft: Draft) -> None:
         op.kind = taken
 
 
-def price_stages(draft: Draft) -> list[int]:
-    """Gives each stage its instructions, with its part of the runtime's, and returns their running sums."""
+def price_stages(draft: Draft) -> None:
+    """Gives each stage its instructions, with its part of the runtime's."""
     slots = np.array([len(OPERATIONS[op.kind].clusters) for op in draft.ops]) + draft.fillers()
-    done = np.cumsum(slots[draft.order])
-    ends = np.flatnonzero(np.array([op.kind in ("stage", "leave") for op in draft.ops])[draft.order])
+    done, ends = np.cumsum(slots[draft.order]), _stage_ends(draft)
     sums = np.round(done[ends] * (1 + draft.driving.instructions / done[-1])).astype(int)
     for index, cost in zip(draft.order[ends].tolist(), np.diff(sums, prepend=0).tolist(), strict=True):
         draft.ops[index].number = max(1, cost)
-    return list(accumulate(draft.ops[index].number for index in draft.order[ends].tolist()))
+    draft.stages = list(accumulate(draft.ops[index].number for index in draft.order[ends].tolist()))
 
 
-def borrowed_credit(share: float, laps: int, sums: list[int]) -> int:
-    """The whole stages that come nearest to that share of the main path's `compute`."""
-    whole, rest = divmod(share * laps * sums[-1], sums[-1])
-    return int(whole) * sums[-1] + min([0, *sums], key=lambda each: abs(each - rest))
+def _stage_ends(draft: Draft) -> Array:
+    return np.flatnonzero(np.array([op.kind in ("stage", "leave") for op in draft.ops])[draft.order])
 
 
-def plan_entries(drafts: list[Draft], stages: list[list[int]]) -> tuple[list[Walk], list[tuple[Compute, Entry]]]:
+def borrow_stages(draft: Draft, main: Draft) -> None:
+    """A handler runs whole stages of the main path, and its own path makes up the difference.
+
+    The models must know just where it stops, since one line more can make a whole set of a cache miss.
+    """
+    if not draft.target.borrowed:
+        return
+    asked, sums = draft.target.borrowed * main.laps * main.stages[-1], [0, *main.stages]
+    whole, rest = divmod(asked, sums[-1])
+    count = min(range(len(sums)), key=lambda each: abs(sums[each] - rest))
+    draft.credit = int(whole) * sums[-1] + sums[count]
+    draft.borrowed = whole + (int(_stage_ends(main)[count - 1]) + 1 if count else 0) / len(main.order)
+    more = (asked - draft.credit) / draft.laps / draft.target.span
+    if abs(more) < draft.work.instructions / 2:
+        draft.work = replace(draft.work, mix=(draft.work * (1 + more / draft.work.instructions)).mix)
+
+
+def plan_entries(drafts: list[Draft]) -> tuple[list[Walk], list[tuple[Compute, Entry]]]:
     """A constant length that is whole laps starts at the first stage, so a predictor knows where it will end."""
     walks: dict[tuple[tuple[tuple[int, int], ...], int | None], Walk] = {}
     entries = []
     for number, draft in enumerate(drafts):
         for step in draft.target.steps:
-            share = draft.target.borrowed * (step is draft.target.steps[0])
-            borrowed = borrowed_credit(share, drafts[0].laps, stages[0])
-            length, cost = step.use.body.instructions, stages[number][-1]
+            borrowed = draft.credit * (step is draft.target.steps[0])
+            length, cost = step.use.body.instructions, draft.stages[-1]
             fixed, resumed = ((0, borrowed),) * bool(borrowed), None
             laps = round((step.instructions - borrowed) / cost)
             if (
@@ -88,6 +103,6 @@ def plan_entries(drafts: list[Draft], stages: list[list[int]]) -> tuple[list[Wal
                 resumed = number
             walk = walks.setdefault((fixed, resumed), Walk(f"dslc_body_{len(walks)}", fixed, resumed))
             offset = -step.included.instructions - borrowed
-            offset -= draft.stopping().instructions * min(1.0, step.instructions * len(stages[number]) / cost)
+            offset -= draft.stopping().instructions * min(1.0, step.instructions * len(draft.stages) / cost)
             entries.append((step.use.step, Entry(walk.symbol, length, 1.0, offset)))
     return list(walks.values()), entries

@@ -194,12 +194,13 @@ def _code_space(
             at = line * LINE + fragment.address
             for op in fragment.ops:
                 columns.append((item, head, at // LINE, ((at := at + op.size) - 1) // LINE))
-    table = np.array(columns)[draft.order]
-    called = np.roll(np.array([op.kind == "call.copy" for op in draft.ops])[draft.order], 1)
+    order = np.roll(draft.order, 1)  # a lap that stops early runs its last op too
+    table = np.array(columns)[order]
+    called = np.roll(np.array([op.kind == "call.copy" for op in draft.ops])[order], 1)
     items, heads, lines = np.repeat(table[:, 0], 2), np.repeat(table[:, 1], 2), table[:, 2:].ravel()
     draws = np.column_stack([called, np.zeros_like(called)]).ravel()
     moved = draws | (np.diff((items * ZONE + heads) * 1024 + lines, prepend=-1 << 40) != 0)
-    moments, written = np.flatnonzero(moved) / len(moved), not draft.target.body.includes_runtime
+    moments, written = np.maximum(0, np.flatnonzero(moved) - 2) / len(moved), not draft.target.body.includes_runtime
     return Space(
         touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], moments, models),
         lengths=np.array([fragment.lines for fragment in fixed]),

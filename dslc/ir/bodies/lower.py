@@ -10,7 +10,7 @@ from dslc.analysis.demand import connections, thread_count
 from dslc.ir.bodies import overhead
 from dslc.ir.bodies.branches import vary_branches
 from dslc.ir.bodies.dependencies import assign_values
-from dslc.ir.bodies.entries import balance_moves, plan_entries, price_stages, trim_length
+from dslc.ir.bodies.entries import balance_moves, borrow_stages, plan_entries, price_stages, trim_length
 from dslc.ir.bodies.layout import lay_out_code, lay_out_data
 from dslc.ir.bodies.memory import plan_header, plan_memory
 from dslc.ir.bodies.models import Models
@@ -63,6 +63,7 @@ def lower_bodies(
     drafts = plan_laps(targets, seed)
     setting = _setting(spec, service, Schedule(drafts))
     for draft in drafts:
+        borrow_stages(draft, drafts[0])
         plan_calls(draft, models)
         select(draft)
         vary_branches(draft, models)
@@ -70,13 +71,13 @@ def lower_bodies(
         balance_moves(draft)
         bind_operands(draft, models)
         assign_values(draft)
+        price_stages(draft)
     take_branches(drafts, setting.schedule, models)
     header = plan_header(drafts)
     data = lay_out_data(drafts, header, setting, models, Random(f"{seed}/data"))
     code = lay_out_code(drafts, setting, models, Random(f"{seed}/code"))
     queues, rings, memory = plan_memory(drafts, header, data, code, _working_threads(service))
-    stages = [price_stages(draft) for draft in drafts]
-    walks, entries = plan_entries(drafts, stages)
+    walks, entries = plan_entries(drafts)
 
     paths = tuple(
         Path(
@@ -84,11 +85,11 @@ def lower_bodies(
             symbol=f"dslc_path_{number}",
             functions=tuple(draft.functions),
             queues=tuple(stream.number for stream in draft.streams if stream.queued),
-            stages=len(sums),
-            cost=sums[-1],
+            stages=len(draft.stages),
+            cost=draft.stages[-1],
             mix=draft.executed(),
         )
-        for number, (draft, sums) in enumerate(zip(drafts, stages, strict=True))
+        for number, draft in enumerate(drafts)
     )
     level = max(CLUSTERS[name].level for path in paths for name in path.mix)
     warnings = tuple(dict.fromkeys(shortfalls(drafts)))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -16,6 +17,7 @@ from dslc.ir.bodies import curves
 from dslc.ir.bodies.colouring import Colouring, Ends, Lap, colour, measured_caches, simulate
 from dslc.ir.bodies.curves import Rows
 from dslc.ir.bodies.draft import Draft, Hot
+from dslc.ir.bodies.far_rings import FarRun
 from dslc.ir.bodies.fitting import PAGE_CACHES, RARE_MISS, RARE_PAGE_MISS, group_pages
 from dslc.ir.bodies.models import WAYS, ZONE, Array, Models
 from dslc.ir.bodies.plan_laps import NEAR_LINES
@@ -65,6 +67,7 @@ def place(drafts: list[Draft], spaces: list[Space], setting: Setting, models: Mo
         placer.correct_rings(rounds=3)
         placer.recolour(pages=False)
         placer.correct_rings(rounds=5, refining=True)
+        placer.correct_far_rings()
     placer.recolour(pages=True)  # after those, as a few objects more or fewer take other pages
     placer = _with_closer_rings(placer)
     if not placer.streams:
@@ -135,9 +138,9 @@ class _Placer:
         self.colour = np.zeros(1, int)  # of each page: its set in the largest TLB that it is tried in
         self.line_error, self.page_error = 0.0 * measured_caches(_LINE_SETS, pages=False), 0.0 * _TLBS
 
-    def _rings(self, spread: Spread) -> Rings:
+    def _rings(self, spread: Spread, corrections: Corrections | None = None) -> Rings:
         drawn = [(number, stream) for number, stream in self.streams if stream.queued]
-        return plan_rings(drawn, self.drafts, self.setting, spread, self.corrections)
+        return plan_rings(drawn, self.drafts, self.setting, spread, corrections or self.corrections)
 
     def _wanted(self, *, pages: bool) -> Rows:
         """In the long run, for each request."""
@@ -297,6 +300,13 @@ class _Placer:
             notable = [size for size in rows if rows[size] > _NOTABLE * curves.misses(wanted, size / 2)]
             sizes = sorted(size for size in notable if size <= _LONG_CACHES[-1])[:_MOST_REFINED]
             self.corrections = refined(self.corrections, sizes, errors_of)
+            self.rings = self._rings(self.spread)
+
+    def correct_far_rings(self) -> None:
+        streams = [(number, stream) for number, stream in self.streams if stream.queued and stream.kind != "code"]
+        if self.measured and streams:
+            run = FarRun(self.drafts, streams, self.setting.schedule.rates(), self.run.laps_drawn(), self.models)
+            self.corrections = run.corrected(self.corrections, partial(self._rings, self.spread))
             self.rings = self._rings(self.spread)
 
     def _errors(self, *, pages: bool) -> tuple[Array, Array]:

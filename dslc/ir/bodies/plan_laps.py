@@ -49,6 +49,7 @@ def plan_laps(targets: list[Target], seed: int) -> list[Draft]:
     targets = seldom.without_evictions(targets)
     drafts = [_draft(target, f"{seed}/{target.body.name}", targets) for target in targets]
     for draft in drafts:
+        draft.borrowed = draft.target.borrowed * drafts[0].laps
         draft.code.away = sum(draft.evicted_by(other) * other.code.footprint for other in drafts)
         draft.data.away = sum(draft.evicted_by(other) * other.data.footprint for other in drafts)
         draft.code.beside = curves.summed(curves.scaled(other.code.whole, draft.between(other)) for other in drafts)

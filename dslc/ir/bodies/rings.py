@@ -47,6 +47,7 @@ class Corrections:
 
     draws: Rows = field(default_factory=dict)
     objects: Rows = field(default_factory=dict)
+    seldom: Rows = field(default_factory=dict)  # for the draws of paths that the long run does not follow
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def plan_rings(
     shares: dict[Stream, dict[_Key, float]] = {}
     for number, stream in streams:
         path = -1 if together[number] and not code else number
-        factors = corrections.draws if number in followed else {}
+        factors = corrections.draws if number in followed else corrections.seldom if drafts[number].seldom else {}
         draws = {size: lines * factors.get(size, 1) / stream.lines for size, lines in stream.rows.items() if lines}
         draws = curves.scaled(draws, min(1.0, stream.sites / max(1e-9, sum(draws.values()))))
         steps, shares[stream] = _ORDERED_STEPS if stream.ordered else (1.0,), {}
@@ -174,7 +175,7 @@ def corrected(
         late = max(0.0, whole - max(0.0, above)) / (curves.misses(wanted, size) + 0.002 * rows[size])
         early = max(0.0, min(0.0, below) - half) / curves.misses(wanted, size / 2)
         objects[size] = objects.get(size, 1.0) * (1 - min(0.06, late / 2) + min(0.05, early / 2))
-    return Corrections(draws, objects)
+    return replace(before, draws=draws, objects=objects)
 
 
 def _in_whole_runs(objects: float, each: float) -> float:

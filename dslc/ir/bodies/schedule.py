@@ -65,7 +65,7 @@ class Schedule:
         for number, draft in enumerate(self._drafts):
             target = draft.target
             for step in target.steps:
-                whole, part = divmod(target.borrowed * (step is target.steps[0]) * self._drafts[0].laps, 1)
+                whole, part = divmod(draft.borrowed * (step is target.steps[0]), 1)
                 length = max(step.instructions, 1.0) / max(target.steps[0].instructions, 1.0) / target.span
                 laps = {Stretch(0): whole, Stretch(0, part): float(part > 0)} | {Stretch(number): draft.laps * length}
                 steps.append(_Step(step.runs_alone if alone else step.runs, laps, step.use))

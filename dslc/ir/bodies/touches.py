@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,11 @@ import numpy as np
 from dslc.ir.bodies import places
 from dslc.ir.bodies.colouring import Ends
 from dslc.ir.bodies.draft import Stream
-from dslc.ir.bodies.heap import with_offsets
+from dslc.ir.bodies.heap import offsets
 from dslc.ir.bodies.models import ZONE, Array, Models
+from dslc.ir.bodies.program import Ring
 from dslc.ir.bodies.rings import Rings, drawn
 from dslc.ir.bodies.schedule import Setting
-from dslc.model.body import LINE
 
 _ALWAYS_HITS = 10  # a reuse distance that no modelled cache misses at
 _LONG_TOUCHES, _LONG_LAPS = 400_000, 3000
@@ -50,6 +51,10 @@ class Touches:
     @property
     def object_lines(self) -> int:
         return int((self.item < 0).sum())
+
+
+def first_lines(rings: Sequence[Ring]) -> list[int]:
+    return [_SCOPES[ring.scope] + line for ring, line in zip(rings, offsets(rings), strict=True)]
 
 
 def connection_lines(width: int) -> int:
@@ -94,10 +99,16 @@ class LongRun:
         self._draws = np.concatenate([np.append(lap.draws, False) for lap in laps])[index[self._objects]]
         self._stream = -2 - self._item[self._objects]
 
+    def laps_drawn(self) -> dict[Stream, float]:
+        """The laps' worth of objects that each stream gives for a request. A borrowed part may hold more than its share."""
+        draws = np.bincount(self._stream, self._weight[self._objects] * self._draws, len(self._streams))
+        return {
+            stream: count / stream.sites for stream, count in zip(self._streams, draws.tolist(), strict=True) if count
+        }
+
     def _object_lines(self, rings: Rings) -> Array:
         """The address of each touch of an object."""
         streams, draws = self._stream, self._draws
-        placed = with_offsets(rings.rings, own=0)
         ring_of, site_of = np.full(int(draws.sum()), -1), np.zeros(len(streams), int)
         sites = np.cumsum(draws) - 1
         starts, hops = np.zeros(len(ring_of), np.int64), np.zeros(len(ring_of), np.int64)
@@ -107,9 +118,8 @@ class LongRun:
             site_of[own] = taken[np.cumsum(draws[own]) - 1]
             if stream.queued:
                 ring_of[taken] = np.resize(rings.turns[stream], len(taken))
-        for number, ring in enumerate(placed):
+        for number, (ring, first) in enumerate(zip(rings.rings, first_lines(rings.rings), strict=True)):
             taken = np.flatnonzero(ring_of == number)
-            first = _SCOPES[ring.scope] + ring.offset // LINE
             starts[taken], hops[taken] = first + drawn(ring, np.arange(len(taken))) * ring.shape.stride, ring.shape.hop
         for stream, again in rings.again.items():
             taken = sites[(streams == self._streams.index(stream)) & draws]
