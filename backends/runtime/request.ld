@@ -9,13 +9,21 @@ SECTIONS {
     *(.text.hot.body_refill* .text.hot.output_send_read*)
     *(.text.hot.*_parse_request* .text.hot.take_long_length*)
     . = ALIGN(4096);
-    *(.text.hot.turn_until_ended* .text.hot.blocking_serve* .text.hot.driver_run*)
+    *(.text.hot.turn_until_ended* .text.hot.driver_run*)
     *(.text.hot.output_send_deferred* .text.hot.step_constant_reply*)
     *(.text.hot.transfer_vectored .text.hot.clock_now)
     . = ALIGN(4096);
     entries.o(.text.hot.*)
     tables.o(.text.hot.*)
     *(.text.scratch_file .text.hot.syscall_*)
+    . = ALIGN(4096);
+    *(.text.read_once* .text.connection_read_on* .text.connection_settle* .text.poller_watch*)
+    . = ALIGN(4096);
+    *(.text.hot.blocking_serve* .text.put_other* .text.resp_write_shaped*)
+    . = ALIGN(4096);
+    *(.text.resp_answer_recorded* .text.buffer_reserve* .text.put_list*)
+    . = ALIGN(4096);
+    *(.text.resp_parse_recording* .text.parse_head* .text.record_argument* .text.own_command* .text.begin_record*)
   }
 }
 INSERT BEFORE .text;

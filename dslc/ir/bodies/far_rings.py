@@ -36,7 +36,7 @@ class FarRun:
     models: Models
 
     def corrected(self, corrections: Corrections, plan: Callable[[Corrections], Rings]) -> Corrections:
-        """The requests' rings and the seldom paths' each keep to their own curves, as their shares vary with the load."""
+        """The requests' rings and the timers' each keep to their own curves, as their shares vary with the load."""
         rows = [self._rows(seldom) for seldom in (False, True)]
         wanted = [self._wanted(seldom) for seldom in (False, True)]
         instructions = sum(draft.work.instructions * rate for draft, rate in zip(self.drafts, self.rates, strict=True))

@@ -200,13 +200,12 @@ def _code_space(
     items, heads, lines = np.repeat(table[:, 0], 2), np.repeat(table[:, 1], 2), table[:, 2:].ravel()
     draws = np.column_stack([called, np.zeros_like(called)]).ravel()
     moved = draws | (np.diff((items * ZONE + heads) * 1024 + lines, prepend=-1 << 40) != 0)
-    moments, written = np.maximum(0, np.flatnonzero(moved) - 2) / len(moved), not draft.target.body.includes_runtime
+    moments, runtime = np.maximum(0, np.flatnonzero(moved) - 2) / len(moved), draft.target.runtime * (1 / draft.laps)
+    gathered = (draft.driving + runtime * (not draft.target.borrowed)).code_lines - runtime.loose_lines
     return Space(
         touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], moments, models),
         lengths=np.array([fragment.lines for fragment in fixed]),
-        lines=replace(
-            draft.code, known=places.code_lines(draft.code.steady + draft.target.runtime.code_lines * written)
-        ),
+        lines=replace(draft.code, known=places.code_lines(max(0.0, gathered))),
         pages=_pages(draft, [each.work.code_pages for each in drafts], drafts, "code_pages"),
         sequential=draft.target.body.code_sequential,
     )

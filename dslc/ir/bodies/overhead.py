@@ -37,6 +37,7 @@ class Cost:
     data_pages: float = 0.0
     crypto: float = 0.0  # of the instructions: rounds of AES and carry-less multiplications
     vector: float = 0.0  # and other arithmetic on vectors
+    loose_lines: float = 0.0  # those of the code's that backends/runtime/request.ld does not place
     copied: float = 0.0  # bytes, by `rep movsb`; they are not among the instructions
 
     def __add__(self, other: Cost) -> Cost:
@@ -56,24 +57,24 @@ _BY_PROTOCOL = {
     "memcached_binary": Cost(320, 88, 49, 41, 0.3, 28, 18, calls=4, taken=14, forwarded=36, code_pages=4, data_pages=4),
     "framed": Cost(275, 84, 48, 35, 0.3, 23, 16, calls=4, taken=10, forwarded=38, code_pages=4, data_pages=4),
     "thrift": Cost(465, 118, 84, 64, 0.3, 45, 28, calls=8, taken=28, forwarded=54, code_pages=4, data_pages=4),
-    "grpc": Cost(12800, 3500, 2050, 2180, 60, 900, 400, 390, 1000, 1300, code_pages=30, data_pages=30),
-    "http2": Cost(12150, 3280, 1920, 2040, 60, 850, 380, 370, 950, 1190, code_pages=30, data_pages=30),
-    "postgres": Cost(1750, 315, 240, 265, 3, 105, 40, calls=22, taken=130, forwarded=128, code_pages=6, data_pages=7),
+    "grpc": Cost(12800, 3500, 2050, 2180, 60, 900, 400, 390, 1000, 1300, 30, 30, loose_lines=870),
+    "http2": Cost(12150, 3280, 1920, 2040, 60, 850, 380, 370, 950, 1190, 30, 30, loose_lines=820),
+    "postgres": Cost(1750, 315, 240, 265, 3, 105, 40, 22, 130, 128, code_pages=6, data_pages=7, loose_lines=80),
     "opaque": Cost(200, 59, 23, 27, 0.3, 17, 12, calls=3, taken=8, forwarded=22, code_pages=4, data_pages=3),
 }
 _HEADER_BYTE = Cost(165, 30, 0, 15, data_lines=8, taken=15) * (1 / 500)
 _REQUEST_ELEMENT = Cost(37, 5, 1, 9, taken=2, forwarded=1)
 _WRITTEN_REPLY = Cost(160, 20, 26, 10, 0, 18, 7, calls=1, taken=7, forwarded=8, code_pages=1, data_pages=1)
 # More for a command whose reply has a layout of its own, such as a map or scores.
-_SHAPED_REPLY = Cost(720, 180, 120, 95, 1, 30, 28, calls=13, taken=50, forwarded=110, data_pages=1)
+_SHAPED_REPLY = Cost(720, 180, 120, 95, 1, 42, 28, calls=13, taken=50, forwarded=110, code_pages=3, data_pages=1)
 _SENDFILE = Cost(130, 35, 25, 14, 0, 10, 8, calls=3, taken=6, forwarded=20, data_pages=0.4)
 _REPLY_ELEMENT = Cost(38, 0, 6, 2, 0, 3, 0.5, taken=1.5)
 
 # OpenSSL 3 opening or sealing a record, apart from its bytes, and its side of a caller's handshake.
 _RECORD = Cost(6100, 1450, 980, 1110, 30, calls=200, taken=450, forwarded=565)
-_OPENSSL = Cost(code_lines=850, data_lines=350, code_pages=70, data_pages=40)
+_OPENSSL = Cost(code_lines=850, data_lines=350, code_pages=70, data_pages=40, loose_lines=850)
 _FURTHER_RECORD = 0.75  # of that, in one read or write
-_HANDSHAKE = Cost(4e6, 780e3, 490e3, 450e3, 1e4, 12e3, 12e3, 7e4, 2e5, 380e3, code_pages=300, data_pages=300)
+_HANDSHAKE = Cost(4e6, 780e3, 490e3, 450e3, 1e4, 12e3, 12e3, 7e4, 2e5, 380e3, 300, 300, loose_lines=12e3)
 _CIPHER_BYTE = {
     "aes_128_gcm": Cost(2.55, 0.56, 0.3, 0.07, taken=0.05, forwarded=0.18, crypto=0.85, vector=0.55),
     "aes_256_gcm": Cost(2.86, 0.6, 0.3, 0.07, taken=0.05, forwarded=0.2, crypto=1.1, vector=0.55),
@@ -87,7 +88,9 @@ _BUFFERS = 3  # that a reply passes through
 _VECTORED = Cost(15, 1, 5, 1, 0, 2, 0.5, calls=1, taken=2, forwarded=1)
 _BY_SETTING: dict[tuple[str, object], Cost] = {
     ("drain", True): Cost(95, 23, 14, 11, 0, 11, 1, calls=2, taken=7, forwarded=13, code_pages=1),
-    ("trigger", "oneshot"): Cost(185, 39, 32, 22, 0, 18, 3, calls=5, taken=15, forwarded=25, code_pages=3),
+    ("trigger", "oneshot"): Cost(
+        185, 39, 32, 22, 0, 18, 3, calls=5, taken=15, forwarded=25, code_pages=3, loose_lines=12
+    ),
     ("flush", "turn"): Cost(45, 16, 11, 4, 0, 0, 1, calls=1, taken=3, forwarded=14),
     **dict.fromkeys([("read", "readv"), ("read", "recvmsg"), ("write", "writev"), ("write", "sendmsg")], _VECTORED),
 }
@@ -103,8 +106,8 @@ TRIGGER = Cost(40, 12, 8, 6, 1, 4, 2, calls=1, taken=2, forwarded=5, data_pages=
 _PLAIN_CALL = Cost(17, 1, 2, 0, 0, 2, 0, calls=0.5, taken=1, forwarded=1)
 _CALL_ON_FILE = Cost(42, 9, 5, 2.5, 0, 3.3, 2.5, calls=1.3, taken=1, forwarded=4.5, data_pages=0.3)
 _TRANSFER = Cost(88, 25, 12, 9, 0, 7.5, 5, calls=3, taken=3, forwarded=10, data_pages=0.7)
-CALL = Cost(1290, 345, 252, 172, 2.5, 75, 25, calls=25, taken=60, forwarded=130, code_pages=3, data_pages=4)
-HANDOFF = Cost(625, 156, 122, 82, 0.3, 55, 40, calls=20, taken=43, forwarded=73, code_pages=4, data_pages=12)
+CALL = Cost(1290, 345, 252, 172, 2.5, 75, 25, 25, 60, 130, code_pages=3, data_pages=4, loose_lines=75)
+HANDOFF = Cost(625, 156, 122, 82, 0.3, 55, 40, 20, 43, 73, code_pages=4, data_pages=12, loose_lines=55)
 LOCK = Cost(15, 4, 3, 2, 0.2, 1, 1, taken=0.5, forwarded=0.5, data_pages=0.5)
 OF_THREAD = 0.7  # of a request's data, the share that each thread has its own of
 

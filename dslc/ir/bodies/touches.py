@@ -100,7 +100,7 @@ class LongRun:
         self._stream = -2 - self._item[self._objects]
 
     def laps_drawn(self) -> dict[Stream, float]:
-        """The laps' worth of objects that each stream gives for a request. A borrowed part may hold more than its share."""
+        """The laps' worth of objects that each stream gives for a request. A borrowed part may not have its share."""
         draws = np.bincount(self._stream, self._weight[self._objects] * self._draws, len(self._streams))
         return {
             stream: count / stream.sites for stream, count in zip(self._streams, draws.tolist(), strict=True) if count
