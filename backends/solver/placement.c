@@ -228,12 +228,13 @@ static void search(struct model *model, struct totals *by_level) {
         taken[problem->zone[item]] |= span(position[item], problem->length[item]);
     double coarse = error_of(problem, by_level, 0, FINE_LEVEL), fine = error_of(problem, by_level, FINE_LEVEL, levels);
     for (int64_t move = 0; move < problem->moves && coarse + fine > CLOSE_ENOUGH; move++) {
-        int32_t item = problem->item[draw_below(&random, problem->touches)];
-        int32_t beside = problem->item[draw_below(&random, problem->touches)];
-        if (item < 0 || beside < 0) continue;
+        int64_t own = draw_below(&random, problem->touches), other = draw_below(&random, problem->touches);
+        int32_t item = problem->item[own];
+        if (item < 0 || problem->item[other] < 0 || problem->length[item] == ZONE) continue;
         int32_t length = problem->length[item], from = position[item];
-        /* Joining another item's sets lets crowds form, which an even choice would seldom find. */
-        int32_t to = draw_below(&random, 2) ? position[beside] : (int32_t)draw_below(&random, ZONE - length + 1);
+        /* Joining another line's set lets crowds form, which an even choice would seldom find. */
+        int32_t to = (int32_t)((line_of(model, other) - problem->line[own]) & (ZONE - 1));
+        if (draw_below(&random, 2)) to = (int32_t)draw_below(&random, ZONE - length + 1);
         uint64_t *zone = &taken[problem->zone[item]], others = *zone & ~span(from, length);
         if (to == from || to + length > ZONE || others & span(to, length)) continue;
         move_item(model, item, to);

@@ -31,7 +31,7 @@ _FEW_CODE_MISSES = 2e-4  # an instruction; with fewer in 32KiB, those in 8KiB sa
 _RARE_RETURN_MISS = 1 / 20_000  # an instruction
 _ONCE = 0.95  # a run, less what the regression may be off by
 _RARE_SITE_MISS = 0.001  # of taken branches; the curve ends below it
-_ROUNDS = 3  # for `data` and the reach of the connections' state, which depend on each other
+_ROUNDS = 8  # for `data` and the reach of the connections' state, which depend on each other
 
 
 def true_instructions(figures: Figures) -> float:
@@ -79,8 +79,10 @@ def describe(name: str, figures: Figures, code_bytes: int, resident: int, *, cli
         dependencies=_dependencies(figures),
         **optional,
     )
-    for _ in range(_ROUNDS):
-        rest = _beside_connections(curve(figures, "data", "connection"), body, clients)
+    rest = curve(figures, "data")
+    for _ in range(_ROUNDS):  # half a step at a time, since a whole one can overshoot by as much as it mends
+        lacking = _beside_connections(curve(figures, "data", "connection"), body, clients)
+        rest = {size: (count + lacking[size]) / 2 for size, count in rest.items()}
         body = replace(body, data=_working_sets(rest, accesses * (1 - body.per_connection), most_data, count))
     return body
 

@@ -29,7 +29,7 @@ from dslc.model.body import LINE, MEASURED_WAYS, WIDER_CACHES, WIDER_WAYS
 
 _MEASURED = WAYS.index(MEASURED_WAYS)
 _WIDER, _WITHIN_ROW = 0.7, 0.03  # the importance of measured caches with more ways, and of those that are not measured
-_SMALLEST, _ALONE, _EXPOSED = 0.3, 0.2, 0.5  # the importance of the smallest caches, and of those figures
+_SMALLEST, _ALONE, _EXPOSED = 0.3, 0.2, 0.7  # the importance of the smallest caches, and of those figures
 _TOUCHES_TRIED = 5_000_000  # by one search
 _FRESH_ZONE = 1 << 24
 

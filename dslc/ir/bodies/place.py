@@ -229,10 +229,20 @@ class _Placer:
             laps.append(Lap(item, *columns, space.lines, np.zeros(1), floor))
         zones = self._page_numbers()[self.page]
         task = Colouring(
-            laps, _LINE_SETS, zones, self.lengths, False, self.line_error, self.spaces[0].sequential, self.measured
+            laps, _LINE_SETS, zones, self.lengths, False, self.line_error, self._sequential(), self.measured
         )
         effort *= 1 if task.sequential is None else _CODE_EFFORT
         self.position = self._search(task, self.position, effort)
+
+    def _sequential(self) -> float | None:
+        """Of all paths' misses in a first-level cache, or else of the main one's."""
+        if self.spaces[0].sequential is None:
+            return None
+        missed = {
+            at: rate * curves.misses(self.spaces[at].lines.rows, NEAR_LINES) for at, rate in self.run.rates.items()
+        }
+        missed[0] = missed.get(0, 0.0) + 1e-6
+        return sum(count * (self.spaces[at].sequential or 0) for at, count in missed.items()) / sum(missed.values())
 
     def _search(self, task: Colouring, positions: Array, effort: float) -> Array:
         return colour(task, positions, self.setting.schedule, self.models, self.random.getrandbits(64), effort)

@@ -180,7 +180,7 @@ def corrected(
 
 def _in_whole_runs(objects: float, each: float) -> float:
     """A ring that lasted for part of one more run would have some of its objects wait for all of that."""
-    return objects if objects < each else math.floor(objects / each + _EARLY) * each
+    return objects if objects <= each else math.floor(objects / each + _EARLY) * each
 
 
 def _scope(stream: Stream, size: float) -> Literal["own", "process", "code"]:
