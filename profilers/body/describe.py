@@ -79,18 +79,19 @@ def describe(name: str, figures: Figures, code_bytes: int, resident: int, *, cli
         dependencies=_dependencies(figures),
         **optional,
     )
-    rest = curve(figures, "data")
-    for _ in range(_ROUNDS):  # half a step at a time, since a whole one can overshoot by as much as it mends
-        lacking = _beside_connections(curve(figures, "data", "connection"), body, clients)
-        rest = {size: (count + lacking[size]) / 2 for size, count in rest.items()}
-        body = replace(body, data=_working_sets(rest, accesses * (1 - body.per_connection), most_data, count))
+    return _beside_connections(body, curve(figures, "data", "connection"), accesses, most_data, clients)
+
+
+def _beside_connections(body: Body, misses: dict[int, float], accesses: float, largest: int, clients: int) -> Body:
+    """With the `data` that makes those misses, together with the ones that `per_connection` stands for."""
+    rest, count = None, body.instructions.mean()
+    for _ in range(_ROUNDS):
+        served, alone = body_demand(body, clients), body_demand(body)
+        lacking = {size: each - served.data_misses(size) + alone.data_misses(size) for size, each in misses.items()}
+        # Half a step at a time, since a whole one can overshoot by as much as it mends.
+        rest = {size: (each + rest[size]) / 2 for size, each in lacking.items()} if rest else lacking
+        body = replace(body, data=_working_sets(rest, accesses * (1 - body.per_connection), largest, count))
     return body
-
-
-def _beside_connections(misses: dict[int, float], body: Body, clients: int) -> dict[int, float]:
-    """The misses that `data` must make, beside those that `per_connection` stands for, for the sum to be these."""
-    served, alone = body_demand(body, clients), body_demand(body)
-    return {size: count - served.data_misses(size) + alone.data_misses(size) for size, count in misses.items()}
 
 
 def _patterns(figures: Figures, count: float) -> dict[str, Any]:

@@ -15,7 +15,6 @@ pytestmark = needs("valgrind", "redis-benchmark")
 RARE = 2e-4
 CACHES = [(24 * KiB, 6), (32 * KiB, 8), (48 * KiB, 12), (96 * KiB, 12), (160 * KiB, 10), (640 * KiB, 10), (MiB, 8)]
 MISSED = {
-    2: "no code miss in 48 KiB, for 1.6 a request",
     5: "16% too few data misses in 48 KiB",
 }
 
