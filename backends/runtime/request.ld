@@ -1,11 +1,10 @@
 /* Gathers what every request runs and reads of the executable. */
 
 /* One line more in a full set of a cache makes the whole set miss, and the C compiler decides which of these lines run.
-   So they keep to the first halves of pages, and generated code can count on having the other sets to itself. */
+   So they keep to the first halves of pages, and generated code can count on having the other sets to itself.
+   Like that code they start on a TLB's first set, with the three pages that every request runs. */
 SECTIONS {
-  .text.request : ALIGN(4096) {
-    *(.text.hot.*_write_reply* .text.hot.output_send_split*)
-    . = ALIGN(4096);
+  .text.request : ALIGN(65536) {
     *(.text.hot.body_refill* .text.hot.output_send_read*)
     *(.text.hot.*_parse_request* .text.hot.take_long_length*)
     . = ALIGN(4096);
@@ -16,6 +15,8 @@ SECTIONS {
     entries.o(.text.hot.*)
     tables.o(.text.hot.*)
     *(.text.scratch_file .text.hot.syscall_*)
+    . = ALIGN(4096);
+    *(.text.hot.*_write_reply* .text.hot.output_send_split*)
     . = ALIGN(4096);
     *(.text.read_once* .text.connection_read_on* .text.connection_settle* .text.poller_watch*)
     . = ALIGN(4096);

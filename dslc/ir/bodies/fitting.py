@@ -17,6 +17,7 @@ RARE_MISS, RARE_PAGE_MISS, RARE_SITE_MISS = 2e-4, 5e-4, 5e-4  # an instruction; 
 LINE_CACHES = tuple(float(size << level) for level in range(9) for size in (16, 24))
 PAGE_CACHES = tuple(float(size << level) for level in range(10) for size in (8, 12))
 SITE_CACHES = tuple(float(64 << level) for level in range(7))
+SITE_WEIGHTS = np.minimum(1, np.array(SITE_CACHES) / 512) ** 1.5  # few real BTBs are smaller
 _PAGE_CAPACITY = 40  # lines; the rest is room to move them in
 _TOUCHES_TRIED = 4_000_000  # by one search
 _SHARP_WAYS = 32
@@ -87,11 +88,12 @@ def site_error(sites: Array, draft: Draft, models: Models) -> float:
     lap = np.concatenate([sites, steady, passing])
     distances = models.distances(np.concatenate([lap, lap + (lap >= 2 << 40) * len(passing)]))[len(lap) :]
     wanted = np.array([between(draft.work.site_misses, entries) for entries in SITE_CACHES])
-    return relative_error(expected_misses(distances, SITE_CACHES), wanted, RARE_SITE_MISS * draft.work.instructions)
+    floor = RARE_SITE_MISS * draft.work.instructions
+    return relative_error(expected_misses(distances, SITE_CACHES), wanted, floor, SITE_WEIGHTS)
 
 
-def relative_error(missed: Array, wanted: Array, floor: float) -> float:
-    return float((((missed - wanted) / (wanted + 0.1 * np.append(0, wanted[:-1]) + floor)) ** 2).sum())
+def relative_error(missed: Array, wanted: Array, floor: float, weights: Array | float = 1.0) -> float:
+    return float((weights * ((missed - wanted) / (wanted + 0.1 * np.append(0, wanted[:-1]) + floor)) ** 2).sum())
 
 
 def _footprint(hot: Hot, steady: float, draft: Draft) -> float:

@@ -202,10 +202,12 @@ def _code_space(
     moved = draws | (np.diff((items * ZONE + heads) * 1024 + lines, prepend=-1 << 40) != 0)
     moments, runtime = np.maximum(0, np.flatnonzero(moved) - 2) / len(moved), draft.target.runtime * (1 / draft.laps)
     gathered = (draft.driving + runtime * (not draft.target.borrowed)).code_lines - runtime.loose_lines
+    pages = _pages(draft, [each.work.code_pages for each in drafts], drafts, "code_pages")
+    known = dict.fromkeys(places.REQUEST_PAGES * (not draft.code.apart), 1.0)
     return Space(
         touches=Touches.of(_copies(draft), items[moved], heads[moved], lines[moved], draws[moved], moments, models),
         lengths=np.array([fragment.lines for fragment in fixed]),
         lines=replace(draft.code, known=places.code_lines(max(0.0, gathered))),
-        pages=_pages(draft, [each.work.code_pages for each in drafts], drafts, "code_pages"),
+        pages=replace(pages, known=known, apart=draft.code.apart, stretches=1),
         sequential=draft.target.body.code_sequential,
     )

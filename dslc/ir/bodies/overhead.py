@@ -112,11 +112,11 @@ LOCK = Cost(15, 4, 3, 2, 0.2, 1, 1, taken=0.5, forwarded=0.5, data_pages=0.5)
 OF_THREAD = 0.7  # of a request's data, the share that each thread has its own of
 
 # A standalone program's request and trigger.
-DEALT = Cost(58, 15, 8, 5, 0.1, 5, 4, calls=1, taken=2, forwarded=2, code_pages=0.5, data_pages=2)
+DEALT = Cost(58, 15, 8, 5, 0.1, 5, 4, calls=1, taken=2, forwarded=2, code_pages=3, data_pages=2)
 PACED = Cost(25, 9, 5, 3, 0, 2, 1, calls=1, taken=1, forwarded=1)
 
 COMPUTE = Cost(15, 4, 3, 1, 0, 1.5, 1, calls=1, forwarded=2)
-LAP = Cost(15, 1, 2, 0.5, 0, 1, 5, calls=0.5, forwarded=1, code_pages=0.5, data_pages=2)
+LAP = Cost(15, 1, 2, 0.5, 0, 1, 5, calls=0.5, forwarded=1, data_pages=2)
 RESUME = Cost(25, 7, 7, 3)  # a `compute` that goes on where the last one stopped
 QUEUE = Cost(33, 16, 9, 1, 0, 0.8, 3, calls=1, forwarded=7, data_pages=0.08)  # each lap
 DRAW = Cost(30, 8, 3, 1, 0, 0, 0.6, taken=1)

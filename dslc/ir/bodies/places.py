@@ -22,6 +22,7 @@ STACK_TOP = tuple(range(STACK - 1 - STACK_LINES, STACK - 1))
 SHARED_PAGES = (TABLES // ZONE, ARENA // ZONE)
 
 # backends/runtime/request.ld keeps a request's code in the first halves of a few pages.
+REQUEST_PAGES = (0, 1, 2)  # that every request runs, by their sets in a TLB
 _CODE_PAGES, _LINES_A_PAGE = 8, 16
 _GATHERED = 0.99  # of the runtime's lines; the others are libraries'
 

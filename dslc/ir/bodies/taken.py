@@ -9,12 +9,12 @@ import numpy as np
 
 from dslc.analysis.prediction import between
 from dslc.ir.bodies.draft import ALWAYS_TAKEN, Draft, pick
-from dslc.ir.bodies.fitting import RARE_SITE_MISS, SITE_CACHES, relative_error, runtime_sites
+from dslc.ir.bodies.fitting import RARE_SITE_MISS, SITE_CACHES, SITE_WEIGHTS, relative_error, runtime_sites
 from dslc.ir.bodies.models import Array, Models, expected_misses
 from dslc.ir.bodies.program import Op
 from dslc.ir.bodies.schedule import Schedule, Stretch
 
-_LEANINGS = (0.0, -0.5, 0.5, -1.0, 1.0, -3.0, 3.0)
+_LEANINGS = (0.0, -0.5, 0.5, -1.0, 1.0, -1.5, -2.0, -3.0, 3.0)
 
 
 def take_branches(drafts: list[Draft], schedule: Schedule, models: Models) -> None:
@@ -34,7 +34,7 @@ def take_branches(drafts: list[Draft], schedule: Schedule, models: Models) -> No
         ends = np.cumsum([len(sites[lap]) for lap, _ in laps])
         parts = zip(np.split(distances, ends[:-1]), laps, strict=True)
         missed = sum(expected_misses(part, SITE_CACHES) * weight for part, (_, weight) in parts)
-        return relative_error(np.asarray(missed), aim, floor)
+        return relative_error(np.asarray(missed), aim, floor, SITE_WEIGHTS)
 
     leaning = min(_LEANINGS, key=error) if any(weight for _, weight in wanted) else 0.0
     for draft in drafts:
