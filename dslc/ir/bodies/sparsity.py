@@ -28,7 +28,7 @@ _SMALL_RINGS = 1 << 14  # lines that any service can spare
 _ROUNDS, _PATIENCE = 3, 2
 _HOT, _FEWEST_HOT = -1, 0.2  # in place of a path, the main one's hot pages; and their least share of its footprint
 _TIMES = 2.0 ** np.arange(-9, 24, 0.5)  # in requests
-_UNEVEN = 1.2  # a ring returns to a page at a few different intervals
+_UNEVEN = 1.2  # a ring returns to a page at a few different intervals, however many heads its objects have
 _SCOPES = {"own": 1, "process": 2, "code": 3, "connection": 4, "thread": 5, "hot": 6}
 _SCOPE_PAGES = 2.0**32
 
@@ -150,7 +150,7 @@ class Paging:
                 start, pages = _SCOPES[ring.scope] * _SCOPE_PAGES + starts[number] / ZONE, _pages(ring.shape)
                 # Objects in address order stay on a page until it is done.
                 touches = count * (ring.shape.stride / ZONE if stream.ordered else pages)
-                spans.append(_Span(path, start, heap.extent(ring) / ZONE + 1, touches, pages * _UNEVEN))
+                spans.append(_Span(path, start, heap.extent(ring) / ZONE + 1, touches, _UNEVEN))
         drawn = sum(min(span.pages, span.touches) for span in spans if span.path == 0)
         hot = max(1.0, min(self.items, max(_FEWEST_HOT * self.footprint, self.footprint - drawn)))
         spans.append(_Span(_HOT, _SCOPES["hot"] * _SCOPE_PAGES, hot, hot, _UNEVEN))
