@@ -15,7 +15,7 @@ import numpy as np
 from dslc.ir.bodies.models import Array
 from dslc.ir.bodies.rings import Corrections
 
-_FAR_OFF = 0.012  # a sum of squared relative errors
+_FAR_OFF = 0.003  # a sum of squared relative errors
 _STEPS = 2
 _NUDGE, _LONGEST_STEP = -0.2, 0.5  # logarithms of factors
 _RESTRAINT = 0.01
