@@ -19,6 +19,7 @@ enum { AGAIN, FIRST, FAR, KINDS };
 struct set {
     int64_t lines[DEEPEST];              /* the latest first */
     int since[2];                        /* how many of them were touched since the last LAP_END, and OTHER_END */
+    int32_t ended[2];                    /* the ends of each kind that it has taken account of */
     figures touches[KINDS][DEEPEST + 1]; /* by depth */
     figures ends[2][DEEPEST + 1];        /* by the lines touched since the last of their kind */
 };
@@ -39,6 +40,7 @@ struct model {
     bool *is_changed;
     int *changed, changes;
     int32_t *latest, *earlier; /* each item's touches, as a list that counts from 1 */
+    figures *ends[2], all_ends[2]; /* the weight of each end of each kind, and their sums */
     /* A bit for each touch, in a row for each set of the fine level. A last row has the laps' ends. */
     uint64_t *rows;
     int64_t words, classes;
@@ -64,10 +66,14 @@ static inline void touch(struct set *set, int64_t line, figures weight) {
     set->touches[first + (first & far)][depth] += weight;
 }
 
-/* The unknown lines are touched once a lap, each after all that the lap brought to its set. */
-static inline void end_lap(struct set *set, bool other, figures weight) {
-    set->ends[other][set->since[other]] += weight;
-    set->since[other] = 0;
+/* The unknown lines are touched once a lap, each after all that the lap brought to its set.
+   Of the laps that have ended since the set's last touch, only the first brought anything. */
+static inline void end_laps(const struct model *model, struct set *set, const int32_t *ended) {
+    for (int other = 0; other < 2; other++) {
+        if (set->ended[other] == ended[other]) continue;
+        set->ends[other][set->since[other]] += model->ends[other][set->ended[other]];
+        set->since[other] = 0, set->ended[other] = ended[other];
+    }
 }
 
 /* Those of each depth or more. */
@@ -82,13 +88,15 @@ static inline figures missed_beside(const figures *touches, const figures *ends,
     return touches[room > 0 ? room : 0] + own * ends[room >= 0 ? room + 1 : 0];
 }
 
-static void sum_set(const struct placement *problem, const struct set *set, int level, int index, struct sums *sums) {
+static void sum_set(const struct model *model, const struct set *set, int level, int index, struct sums *sums) {
+    const struct placement *problem = model->problem;
     int row = (level * ZONE + index % ZONE) * (DEEPEST + 1);
     const float *strangers = problem->strangers + row, *residents = problem->residents + row;
     const float *others = problem->others + row, steady = (float)problem->steady;
+    int32_t ended[2];                    /* the ends of each kind that it has taken account of */
     figures touches[KINDS][DEEPEST + 2], ends[2][DEEPEST + 2];
     for (int kind = 0; kind < KINDS; kind++) sum_deeper(set->touches[kind], touches[kind]);
-    for (int other = 0; other < 2; other++) sum_deeper(set->ends[other], ends[other]);
+    for (int other = 0; other < 2; other++) sum_deeper(set->ends[other], ends[other]), ends[other][0] = model->all_ends[other];
     float left = 1;
     for (int count = 0; count <= DEEPEST && left > 1e-3f; left -= others[count++])
         for (int ways = 0; ways <= DEEPEST; ways++)
@@ -144,28 +152,31 @@ static void simulate(struct model *model, int start, int lowest, int end, struct
     const int *changed = model->changed + start, count = model->changes - start;
     const uint64_t *rows[ZONE], *ends = model->rows + model->classes * model->words;
     int row_count = rows_of(model, changed, count, rows);
+    int32_t ended[2] = {0};
     for (int each = 0; each < count; each++) memset(&model->sets[changed[each]], 0, sizeof *model->sets);
     for (int64_t word = 0; word < model->words && count; word++) {
         uint64_t bits = ends[word];
         for (int row = 0; row < row_count; row++) bits |= rows[row][word];
         for (; bits; bits &= bits - 1) {
             int64_t now = word * 64 + __builtin_ctzll(bits);
-            figures weight = ((const figures *)problem->weight)[now];
             if (problem->item[now] < 0) {
-                for (int each = 0; each < count; each++)
-                    end_lap(&model->sets[changed[each]], problem->item[now] == OTHER_END, weight);
+                ended[problem->item[now] == OTHER_END]++;
                 continue;
             }
+            figures weight = ((const figures *)problem->weight)[now];
             int64_t line = line_of(model, now);
             for (int sets = problem->first_sets << lowest; sets < problem->first_sets << end; sets *= 2) {
                 int64_t set = sets + (line & (sets - 1));
-                if (model->is_changed[set]) touch(&model->sets[set], line + 1, weight); /* 0 is no line */
+                if (!model->is_changed[set]) continue;
+                end_laps(model, &model->sets[set], ended);
+                touch(&model->sets[set], line + 1, weight); /* 0 is no line */
             }
         }
     }
     for (int each = 0; each < count; each++) {
         int set = changed[each], level = level_of(problem, set);
-        sum_set(problem, &model->sets[set], level, set - (problem->first_sets << level), &model->tried[set]);
+        end_laps(model, &model->sets[set], ended);
+        sum_set(model, &model->sets[set], level, set - (problem->first_sets << level), &model->tried[set]);
         replace_sums(&by_level[level], &model->kept[set], &model->tried[set]);
     }
 }
@@ -268,14 +279,16 @@ void place(const struct placement *problem, int32_t *position, double *misses) {
         .changed = zeroed(end, sizeof *model.changed),
         .latest = zeroed(problem->items, sizeof *model.latest),
         .earlier = zeroed(problem->touches, sizeof *model.earlier),
+        .ends = {zeroed(problem->touches, sizeof(figures)), zeroed(problem->touches, sizeof(figures))},
         .words = problem->touches / 64 + 1,
         .classes = problem->moves ? problem->first_sets << FINE_LEVEL : 1,
     };
     model.rows = zeroed((model.classes + 1) * model.words, sizeof *model.rows);
-    for (int32_t now = 0; now < problem->touches; now++) {
-        int32_t item = problem->item[now];
+    for (int32_t now = 0, ended[2] = {0}; now < problem->touches; now++) {
+        int32_t item = problem->item[now], other = item == OTHER_END;
         flip(&model, item < 0 ? model.classes : line_of(&model, now) & (model.classes - 1), now);
         if (item >= 0) model.earlier[now] = model.latest[item], model.latest[item] = now + 1;
+        else model.all_ends[other] += model.ends[other][ended[other]++] = ((const figures *)problem->weight)[now];
     }
     struct totals by_level[MOST_LEVELS] = {0};
     for (int set = problem->first_sets; set < end; set++) mark_changed(&model, set);
@@ -286,5 +299,5 @@ void place(const struct placement *problem, int32_t *position, double *misses) {
         for (int level = 0; level < problem->levels; level++)
             for (int kind = 0; kind < WAY_COUNTS; kind++) *misses++ = by_level[level].misses[kind][figure];
     free(model.sets), free(model.kept), free(model.tried), free(model.is_changed), free(model.changed);
-    free(model.latest), free(model.earlier), free(model.rows);
+    free(model.latest), free(model.earlier), free(model.rows), free(model.ends[0]), free(model.ends[1]);
 }

@@ -1,8 +1,9 @@
-"""Pass 9: addresses. First the data's, since they decide how long instructions are, and then the code's."""
+"""Pass 9: the addresses of data and code."""
 
 from __future__ import annotations
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import accumulate
 from random import Random
@@ -27,17 +28,29 @@ _RESIDENT_PAGES = 2  # the stack's, and the start of the own block
 _FULL = 0.8  # emptier heads would fill the sets unevenly, so all goes into one
 
 
-def lay_out_data(drafts: list[Draft], header: Header, setting: Setting, models: Models, random: Random) -> Placed:
+def lay_out(drafts: list[Draft], header: Header, setting: Setting, models: Models, seed: int) -> tuple[Placed, Placed]:
+    """The data and the code, each on a CPU of its own.
+
+    The code needs only the instructions' sizes, and an offset that the data's search can move is long wherever it ends.
+    """
     hot = [_hot_objects(draft, models) for draft in drafts]
     spaces = [_data_space(draft, drafts, own, setting, models) for draft, own in zip(drafts, hot, strict=True)]
     spaces[0] = _with_known_places(spaces[0], drafts[0], header, setting)
-    placed = place(drafts, spaces, setting, models, random)
-    for draft, lines, own in zip(drafts, placed.lines, hot, strict=True):
-        for op, line in draft.lines.items():
-            op.offset += SCRATCH + header.hot_lines + int(lines[own[line, 0]] + own[line, 1]) * LINE
+    for draft in drafts:
+        for op in draft.lines:
+            op.offset += SCRATCH + header.hot_lines
         for op, (stream, head, line) in draft.aims.items():
-            op.offset += (head * shape_of(stream, placed.spread).hop + line) * LINE
-    return placed
+            op.offset += (head * shape_of(stream, {}).hop + line) * LINE
+    with ThreadPoolExecutor(1) as meanwhile:
+        placing = meanwhile.submit(_lay_out_code, drafts, setting, models, Random(f"{seed}/code"))
+        data = place(drafts, spaces, setting, models, Random(f"{seed}/data"))
+        code = placing.result()
+    for draft, lines, own in zip(drafts, data.lines, hot, strict=True):
+        for op, line in draft.lines.items():
+            op.offset += int(lines[own[line, 0]] + own[line, 1]) * LINE
+        for op, (stream, head, _) in draft.aims.items():
+            op.offset += head * (shape_of(stream, data.spread).hop - shape_of(stream, {}).hop) * LINE
+    return data, code
 
 
 def _with_known_places(space: Space, draft: Draft, header: Header, setting: Setting) -> Space:
@@ -118,7 +131,7 @@ def _pages(draft: Draft, rows: list[Rows], drafts: list[Draft], kind: str) -> Ho
     return replace(hot, resident=_RESIDENT_PAGES * (kind == "data_pages"))
 
 
-def lay_out_code(drafts: list[Draft], setting: Setting, models: Models, random: Random) -> Placed:
+def _lay_out_code(drafts: list[Draft], setting: Setting, models: Models, random: Random) -> Placed:
     spaces, fixed, copied = [], [], []
     for draft in drafts:
         _fit_lines(draft)

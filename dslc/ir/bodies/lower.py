@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from random import Random
 
 from dslc.analysis.demand import connections, thread_count
 from dslc.ir.bodies import overhead
 from dslc.ir.bodies.branches import vary_branches
 from dslc.ir.bodies.dependencies import assign_values
 from dslc.ir.bodies.entries import balance_moves, borrow_stages, plan_entries, price_stages, trim_length
-from dslc.ir.bodies.layout import lay_out_code, lay_out_data
+from dslc.ir.bodies.layout import lay_out
 from dslc.ir.bodies.memory import plan_header, plan_memory
 from dslc.ir.bodies.models import Models
 from dslc.ir.bodies.operands import bind_operands
@@ -74,8 +73,7 @@ def lower_bodies(
         price_stages(draft)
     take_branches(drafts, setting.schedule, models)
     header = plan_header(drafts)
-    data = lay_out_data(drafts, header, setting, models, Random(f"{seed}/data"))
-    code = lay_out_code(drafts, setting, models, Random(f"{seed}/code"))
+    data, code = lay_out(drafts, header, setting, models, seed)
     queues, rings, memory = plan_memory(drafts, header, data, code, _working_threads(service))
     walks, entries = plan_entries(drafts)
 

@@ -6,6 +6,7 @@ holds the pages that were touched within some time, which is the time that fills
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,8 +86,9 @@ class Paging:
         if (before := calculated(start)) is not None:
             aim = np.where(excess > 0, np.minimum(aim, before - excess), aim)
 
-        def error(spread: Spread) -> float:
-            if (missed := calculated(spread)) is None:
+        @functools.cache
+        def error(choices: frozenset[tuple[tuple[Form, float], int]]) -> float:
+            if (missed := calculated(dict(choices))) is None:
                 return math.inf
             off = missed - aim
             # In the smaller TLBs, the hot pages can make more misses than one a lap.
@@ -94,13 +96,13 @@ class Paging:
             # The last digits differ between machines.
             return round(float((off**2 * importance).sum()), 4)
 
-        spread, least = dict(start), error(start)
+        spread, least = dict(start), error(frozenset(start.items()))
         for key, options in (1 if start else _ROUNDS) * list(self._choices(rings, draws).items()):
             at = options.index(spread.get(key, options[0]))
             for onward in (options[at + 1 :], options[:at][::-1]):
                 patience = _PATIENCE
                 for option in onward:
-                    if (tried := error(spread | {key: option})) < least:
+                    if (tried := error(frozenset((spread | {key: option}).items()))) < least:
                         spread[key], least, patience = option, tried, _PATIENCE
                     elif not (patience := patience - 1):
                         break
