@@ -20,6 +20,7 @@ _NO_SECOND_READ = 2**32 - 1
 def service_source(skeleton: ir.Skeleton, *, anonymous: bool = False) -> str:
     """An `anonymous` clone holds only the names that its requests carry."""
     source = Source(anonymous)
+    source.add(f"DESCENT(globl, {skeleton.descent});")
     source.add(f"static struct group groups[{len(skeleton.groups)}];")
     files = _named_array(source, "file", [_file(source, file) for file in skeleton.files])
     listeners = _named_array(source, "listener", [_listener(source, skeleton, each) for each in skeleton.listeners])

@@ -10,7 +10,7 @@ SECTIONS {
     . = ALIGN(4096);
     *(.text.hot.turn_until_ended* .text.hot.driver_run*)
     *(.text.hot.output_send_deferred* .text.hot.step_constant_reply*)
-    *(.text.hot.transfer_vectored .text.hot.clock_now)
+    *(.text.descent.* .text.hot.transfer_vectored .text.hot.clock_now)
     . = ALIGN(4096);
     entries.o(.text.hot.*)
     tables.o(.text.hot.*)

@@ -37,6 +37,8 @@ IO_MODELS = ("blocking", "polling", "select", "poll", "epoll")
 _CONCURRENCY = Quantity("count", 1, 10**6)
 _QUEUE = Quantity("count", 0, 10**6)
 
+MOST_SYSCALL_DEPTH = 32
+
 
 @block("listen")
 class Listener:
@@ -239,6 +241,12 @@ class Service:
     name: str = argument(Name(), "The service's name.")
     resident: int | None = setting(
         Quantity("size", 0, 1024 * GiB), "Its resident memory: the summed Pss of its processes.", None
+    )
+    syscall_depth: int = setting(
+        Quantity("count", 1, MOST_SYSCALL_DEPTH),
+        "Calls that are open during a system call and return before the next one, on average. A CPU mispredicts "
+        "those returns. The default is a C library's wrapper alone; Redis and nginx have 4.",
+        1,
     )
     huge_pages: str = setting(
         words("none", "code", "data", "both"), "What of its bodies lies on transparent huge pages.", "none"

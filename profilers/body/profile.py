@@ -15,7 +15,7 @@ from dslc.model.distributions import Constant
 from dslc.model.measured import Observed
 from dslc.model.rewriting import rewrite
 from dslc.model.schema import Field, walk
-from dslc.model.service import Every, Service
+from dslc.model.service import MOST_SYSCALL_DEPTH, Every, Service
 from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Step, expected_runs
 from dslc.model.units import three_digits
@@ -100,7 +100,8 @@ def profile_bodies(
             else handler
             for handler in service.handlers
         )
-        service = replace(service, handlers=handlers, observed=_observed(skeleton, trace, variety, found))
+        observed = _observed(skeleton, trace, variety, found)
+        service = replace(service, handlers=handlers, syscall_depth=_syscall_depth(trace), observed=observed)
         code_bytes, clients = code_footprint(session.records), skeleton.loads[0].connections
         bodies = _bodies(service, found, division, trace.total(Phase.LOADED), code_bytes, clients)
     spec = _with_bodies(replace(skeleton, services=(service,), bodies=bodies), found)
@@ -118,6 +119,11 @@ def _drive(session: Session, skeleton: Spec, roles: Roles, quiet_share: float | 
     if roles.wakeups and CROWD * skeleton.loads[0].connections <= _MOST_CROWDED:
         driving.drive_crowded(session, skeleton.services[0])
     session.enter(Phase.OFF)
+
+
+def _syscall_depth(trace: Trace) -> int:
+    calls = sum(1 for _ in trace.during(Phase.LOADED))
+    return max(1, min(MOST_SYSCALL_DEPTH, round(trace.total(Phase.LOADED)["stale_returns"] / max(1, calls))))
 
 
 def _observed(skeleton: Spec, trace: Trace, variety: Variety, found: Attribution) -> Observed:

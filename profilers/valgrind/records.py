@@ -27,7 +27,7 @@ FOOTPRINT_UNIT = 64 * KiB  # of `lines_before` and `pages_before`
 
 SCALARS = (
     *("instructions", "loads", "stores", "branches", "branch_misses", "visits"),
-    *("connection_lines", "shared", "foreign", "foreign_misses", "updates", "forwarded"),
+    *("connection_lines", "shared", "foreign", "foreign_misses", "stale_returns", "updates", "forwarded"),
     *("taken_branches", "taken_conditionals", *PATTERNS, *(f"far_{name}" for name in PATTERNS), "clusters"),
     *("lines_before", "pages_before"),
 )

@@ -54,11 +54,12 @@ SETTINGS = {
 CASES |= dict.fromkeys(SETTINGS, CASES["resp"])
 
 
-def simulated(case, instructions, folder):
+def simulated(case, instructions, folder, field=""):
     protocol, handler = CASES[case]
     text = SERVICE.format(
         protocol=protocol, handler=handler, instructions=instructions, settings=SETTINGS.get(case, "")
     )
+    text = text.replace("service s {", f"service s {{ {field}")
     text = text.replace("connections = 16", "connections = 1") if case == "tls" else text  # or handshakes would show
     with (
         callees_running(parse_spec(text).spec, "s", Progress()) as spec,
@@ -84,3 +85,13 @@ def test_a_body_with_its_draws_is_as_long_as_it_says(tmp_path):
     assert run.figures["instructions"] == pytest.approx(
         3000 + (overhead.WAKEUP + overhead.COMPUTE).instructions * run.wakeups, rel=0.02
     )
+
+
+@needs("valgrind")
+@pytest.mark.parametrize("case", ["resp", "http"])
+def test_system_calls_are_made_as_deep_as_the_spec_says(case, tmp_path):
+    spec, run = simulated(case, 3000, tmp_path, "syscall_depth = 6")
+    calls = 2 + run.wakeups + 2 * (case == "http")
+    assert run.figures["stale_returns"] / calls == pytest.approx(6, abs=0.5)
+    waking = [overhead.included(use) for use in uses(spec, spec.services[0]) if use.place == "wakeup"]
+    assert run.figures["instructions"] == pytest.approx(3000 + waking[0].instructions * run.wakeups, rel=0.02)

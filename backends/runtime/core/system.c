@@ -17,6 +17,8 @@
 #define SYS_epoll_pwait2 441
 #endif
 
+DESCENT(weak, 1);
+
 const char *program_name = "dslc";
 void (*before_exit)(void);
 int this_process;

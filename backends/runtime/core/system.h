@@ -31,6 +31,20 @@ enum { SYS_epoll_wait = SYS_epoll_pwait, SYS_poll = -5, SYS_select, SYS_stat, SY
 long older_call(long number, long a, long b, long c, long d, long e);
 #endif
 
+/* Defines `dslc_descend`, which makes a system call from within so many calls. The kernel empties a core's stack of
+   return addresses, so each of them is mispredicted as it returns. A spec's `syscall_depth` replaces the weak one. */
+#if defined(__aarch64__)
+#define DESCENT_STEP "str x30, [sp, -16]!\nbl . + 12\nldr x30, [sp], 16\nret\n"
+#define DESCENT_END "svc 0\nret\n"
+#else
+#define DESCENT_STEP "call . + 6\nret\n"
+#define DESCENT_END "syscall\nret\n"
+#endif
+#define DESCENT(binding, depth)                                                                           \
+    __asm__(".pushsection .text.descent." #binding ", \"ax\"\n.p2align 2\n." #binding " dslc_descend\n"     \
+            ".type dslc_descend, %function\ndslc_descend:\n.rept " #depth " - 1\n" DESCENT_STEP ".endr\n" \
+            DESCENT_END ".size dslc_descend, . - dslc_descend\n.popsection")
+
 /* System calls without libc's wrappers, which cost tens of instructions in a threaded process.
    A failure is a negated errno. */
 INLINE long system_call6(long number, long a, long b, long c, long d, long e, long f) {
@@ -38,13 +52,14 @@ INLINE long system_call6(long number, long a, long b, long c, long d, long e, lo
     if (number < 0) return older_call(number, a, b, c, d, e);
     register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
     register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = f;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+    __asm__ volatile("bl dslc_descend" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                     : "x16", "x17", "x30", "memory");
     return x0;
 #else
     register long r10 __asm__("r10") = d;
     register long r8 __asm__("r8") = e;
     register long r9 __asm__("r9") = f;
-    __asm__ volatile("syscall"
+    __asm__ volatile("lea -128(%%rsp), %%rsp\ncall dslc_descend\nlea 128(%%rsp), %%rsp" /* past the red zone */
                      : "+a"(number)
                      : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
                      : "rcx", "r11", "memory");

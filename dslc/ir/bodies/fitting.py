@@ -78,7 +78,10 @@ def runtime_sites(draft: Draft) -> int:
     """The runtime's distinct taken branches in a lap. It has loops, and fewer such branches than lines."""
     runtime = draft.target.runtime * (1 / draft.laps) + draft.driving
     draws = sum(stream.sites for stream in draft.streams)  # these are all one branch
-    return max(0, round(min(runtime.taken + 2 * runtime.calls - draws, _SITES_A_LINE * runtime.code_lines)))
+    return max(
+        0,
+        round(min(runtime.taken + 2 * runtime.calls - draws, _SITES_A_LINE * runtime.code_lines + runtime.descending)),
+    )
 
 
 def site_error(sites: Array, draft: Draft, models: Models) -> float:

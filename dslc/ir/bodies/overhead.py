@@ -14,8 +14,9 @@ from dslc.model.body import LINE, PAGE
 from dslc.model.distributions import Constant
 from dslc.model.fields import KiB
 from dslc.model.protocols import PROTOCOLS
+from dslc.model.schema import walk
 from dslc.model.service import Handler, Service, Threads
-from dslc.model.steps import Compute, Handoff, Lock, Outgoing, Reply, Syscall, expected_runs
+from dslc.model.steps import Compute, Handoff, Lock, Outgoing, Reply, Step, Syscall, expected_runs
 from dslc.model.syscalls import SYSCALLS
 from dslc.model.tls import Tls
 from dslc.model.weights import summed
@@ -38,6 +39,7 @@ class Cost:
     crypto: float = 0.0  # of the instructions: rounds of AES and carry-less multiplications
     vector: float = 0.0  # and other arithmetic on vectors
     loose_lines: float = 0.0  # those of the code's that backends/runtime/request.ld does not place
+    descending: float = 0.0  # the distinct calls and returns that lead to a system call
     copied: float = 0.0  # bytes, by `rep movsb`; they are not among the instructions
 
     def __add__(self, other: Cost) -> Cost:
@@ -125,6 +127,25 @@ DRAW = Cost(30, 8, 3, 1, 0, 0, 0.6, taken=1)
 def _serving(service: Service) -> list[Threads]:
     """The first listener's group, if there is one."""
     return [group for group in service.threads if group.serves][:1]
+
+
+def descent(service: Service) -> int:
+    """The calls that make up the `syscall_depth`. A step or a vectored transfer has one of its own."""
+    stepping = any(isinstance(step, Syscall) for handler in service.handlers for step in walk(handler))
+    vectored = any(_BY_SETTING.get(("write", group.write)) for group in _serving(service))
+    return max(1, service.syscall_depth - (stepping or vectored))
+
+
+def _descending(use: Use, steps: list[tuple[Step, float]]) -> Cost:
+    """For the system calls of that place and its steps."""
+    count, depth = 1.0, descent(use.service)
+    if use.handler:
+        load = use.spec.first_load(use.service)
+        count = (2 + any(group.drain for group in _serving(use.service))) / (load.pipeline if load else 1)
+        count += _uncharged_wakeups(use.service)
+    count += sum(runs * (isinstance(step, Syscall) + 2 * isinstance(step, Outgoing | Handoff)) for step, runs in steps)
+    each = Cost(2 + 2 * depth, depth, depth, calls=depth, forwarded=depth)
+    return each * count + Cost(code_lines=0.5 + depth / 10, descending=2 * depth) * bool(use.handler)
 
 
 def _wakeup_cost(service: Service) -> Cost:
@@ -216,6 +237,7 @@ def runtime_share(use: Use) -> Cost:
     place += LOCK * sum(runs for step, runs in steps if isinstance(step, Lock))
     calls = summed(((step.name, _call_cost(step)), runs) for step, runs in steps if isinstance(step, Syscall))
     place = sum((_repeated(cost, runs) for (_, cost), runs in calls.items()), place)
+    place += _descending(use, list(steps))
     return (place + _tls_cost(use) + _repeated(CALL, outgoing)) * (1 / max(1.0, computes))
 
 

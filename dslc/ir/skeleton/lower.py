@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dslc.analysis.call_rates import called_services, handler_shares
 from dslc.errors import DslcError
+from dslc.ir.bodies.overhead import descent
 from dslc.ir.bodies.program import BodyProgram
 from dslc.ir.skeleton.gates import Gates
 from dslc.ir.skeleton.phases import Phases
@@ -43,6 +44,7 @@ def lower_skeleton(spec: Spec, service: Service, bodies: BodyProgram) -> Skeleto
         name=service.name,
         seed=spec.provenance.seed,
         resident=service.resident or 0,
+        descent=descent(service),
         isa_level=bodies.level,
         listeners=service.listeners,
         files=tuple(_scratch_file(service, file) for file in service.files),

@@ -412,6 +412,7 @@ class Skeleton:
     name: str
     seed: int
     resident: int
+    descent: int  # the calls within which it makes each system call
     isa_level: int
     listeners: tuple[Listener, ...]
     files: tuple[ScratchFile, ...]

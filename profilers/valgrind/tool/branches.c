@@ -195,7 +195,10 @@ void note_transfer(struct site *site, enum transfer transfer)
 {
     if (transfer == CALL) {
         flow->depths[++flow->top] = 1;
+        flow->fresh++;
     } else if (transfer == RETURN) {
+        now.stale_returns += !flow->fresh;
+        flow->fresh -= !!flow->fresh;
         UChar depth = flow->depths[flow->top--], *callers = &flow->depths[flow->top];
         now.returns[stack_holding[depth]]++;
         if (depth >= *callers)

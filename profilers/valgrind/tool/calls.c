@@ -211,6 +211,7 @@ static void before_call(ThreadId id, UInt number, UWord *arguments, UInt count)
         return;
     resume(&threads[id]);
     end_segment(number);
+    flow->fresh = 0;
     running->entered = clock_now();
     if (number == __NR_exit || number == __NR_exit_group)
         write_call(running, number, arguments, 0, False, 0);

@@ -26,6 +26,7 @@ struct segment {
     UInt thread, serial, phase, context;
     UInt instructions, loads, stores, branches, branch_misses, visits;
     UInt connection_lines, shared, foreign, foreign_misses;
+    UInt stale_returns; /* from calls that were open during a system call */
     UInt updates, forwarded; /* stores that read first; reads of what a recent store wrote */
     UInt taken_branches, taken_conditionals;
     UInt patterns[PATTERNS], far_patterns[PATTERNS]; /* data misses at 32 KiB, and at 256 KiB */
@@ -62,6 +63,7 @@ struct flow {
     ULong path[256];   /* a ring: after each taken branch, a rolling hash of all so far */
     UChar depths[256]; /* a ring: for each open call, the deepest nest so far that starts with it */
     UChar top, path_end;
+    UInt fresh; /* the open calls that were made since the last system call */
 };
 
 /* Guest code that is entered at its start and left at its end. Blocks and sites are small and lie in the order in
