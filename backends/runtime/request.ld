@@ -20,6 +20,8 @@ SECTIONS {
     . = ALIGN(4096);
     *(.text.read_once* .text.connection_read_on* .text.connection_settle* .text.poller_watch*)
     . = ALIGN(4096);
+    *(.text.output_send_file* .text.send_from_file* .text.count_appended*)
+    . = ALIGN(4096);
     *(.text.hot.blocking_serve* .text.put_other* .text.resp_write_shaped*)
     . = ALIGN(4096);
     *(.text.resp_answer_recorded* .text.buffer_reserve* .text.put_list*)
