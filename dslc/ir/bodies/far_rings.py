@@ -6,6 +6,7 @@ laps is too short to show that, so this one has the large rings' objects alone. 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,8 @@ from dslc.model.body import LINE
 
 _SETS = [1024, 2048, 4096, 8192]
 _CACHES = measured_caches(_SETS, pages=False)
-_TOUCHES, _ROUNDS = 240_000, 3
+_TOUCHES, _ROUNDS = 240_000, 4
+_STEP = 0.7  # of the error: more draws also make a ring larger
 _CLOSE_ENOUGH = 1.5e-3  # a sum of squared relative errors
 
 
@@ -40,31 +42,37 @@ class FarRun:
         rows = [self._rows(seldom) for seldom in (False, True)]
         wanted = [self._wanted(seldom) for seldom in (False, True)]
         instructions = sum(draft.work.instructions * rate for draft, rate in zip(self.drafts, self.rates, strict=True))
-        # With no error in a cache that all these rings miss in, a correction only moves draws between them.
-        caches = np.append(_CACHES[0] / 2, _CACHES)
+        caches = np.append(_CACHES[0] / 2, _CACHES)  # every draw misses in the first
         importance = curves.importance(curves.summed(wanted), caches, RARE_MISS * instructions / 2)
         tried = []
         for _ in range(_ROUNDS * bool(rows[0])):
-            missed, warming = self._misses(plan(corrections))
+            rings = plan(corrections)
+            missed, warming = self._misses(rings)
             seen = 1.2 * curves.fill_times(wanted[0], np.minimum(_CACHES, 0.9 * max(wanted[0]))) < warming
             errors = [np.append(0, (missed[at] - curves.misses_in(wanted[at], _CACHES)) * seen) for at in (0, 1)]
+            errors[0][0] = self._drawn(rings) - sum(self._rows(False, math.inf).values())
             tried.append((round(float(sum(each**2 @ importance for each in errors)), 5), corrections))
             if tried[-1][0] < _CLOSE_ENOUGH:
                 break
             timers = corrected(Corrections(corrections.seldom), rows[1], wanted[1], caches, errors[1], importance)
-            usual = corrected(corrections, rows[0], wanted[0], caches, errors[0], importance)
+            usual = corrected(corrections, rows[0], wanted[0], caches, _STEP * errors[0], importance)
             corrections = replace(usual, seldom=timers.draws)
         return min(tried, key=lambda trial: trial[0], default=(0, corrections))[1]
 
-    def _rows(self, seldom: bool) -> Rows:
+    def _drawn(self, rings: Rings) -> float:
+        """The lines that a request takes from the usual paths' large rings."""
+        return sum(
+            count * stream.lines * self.laps.get(stream, self.rates[path])
+            for path, stream in self.streams
+            for ring, count in rings.draws(stream).items()
+            if not self.drafts[path].seldom and rings.rings[ring].working_set >= _CACHES[0] * LINE
+        )
+
+    def _rows(self, seldom: bool, largest: float = 2 * _CACHES[-1]) -> Rows:
         parts = (
             curves.scaled(it.rows, self.rates[path]) for path, it in self.streams if self.drafts[path].seldom == seldom
         )
-        return {
-            size: count
-            for size, count in curves.summed(parts).items()
-            if count and _CACHES[0] <= size <= 2 * _CACHES[-1]
-        }
+        return {size: count for size, count in curves.summed(parts).items() if count and _CACHES[0] <= size <= largest}
 
     def _wanted(self, seldom: bool) -> Rows:
         pairs = zip(self.drafts, self.rates, strict=True)

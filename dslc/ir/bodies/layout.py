@@ -58,6 +58,7 @@ def _with_known_places(space: Space, draft: Draft, header: Header, setting: Sett
     stack, worker = (places.STACK_TOP, places.WORKER_LINES) if setting.threads == 1 else ((), ())
     known = header_lines(header, draft)
     known |= {places.PERIOD + line: 1.0 for line in (*stack, *worker * (draft.laps == 1))}
+    known |= places.table_lines(max(0.0, space.lines.steady - sum(known.values())))
     lines = replace(space.lines, known=known, known_residents=(*range(SCRATCH_LINES), *stack))
     residents = (-header.hot_lines // PAGE, *{line // ZONE for line in stack})
     others = (*{line // ZONE for line in worker}, *places.SHARED_PAGES)

@@ -52,7 +52,7 @@ class Cost:
 Share = Callable[[Use], Cost]
 
 # A request of one element, with a reply that is the same every time unless the protocol repeats a key or id in it.
-REQUEST = Cost(305, 83, 34, 49, 0.3, 26, 16, calls=3, taken=15, forwarded=27, code_pages=3, data_pages=3)
+REQUEST = Cost(305, 83, 34, 49, 0.3, 26, 20, calls=3, taken=15, forwarded=27, code_pages=3, data_pages=3)
 _BY_PROTOCOL = {
     "http": Cost(290, 83, 30, 44, 0.3, 25, 14, calls=3, taken=14, forwarded=30, code_pages=3, data_pages=3),
     "memcached": Cost(395, 105, 64, 52, 0.3, 50, 24, calls=4, taken=21, forwarded=39, code_pages=4, data_pages=4),
@@ -69,7 +69,7 @@ _REQUEST_ELEMENT = Cost(37, 5, 1, 9, taken=2, forwarded=1)
 _WRITTEN_REPLY = Cost(160, 20, 26, 10, 0, 18, 7, calls=1, taken=7, forwarded=8, code_pages=1, data_pages=1)
 # More for a command whose reply has a layout of its own, such as a map or scores.
 _SHAPED_REPLY = Cost(720, 180, 120, 95, 1, 42, 28, calls=13, taken=50, forwarded=110, code_pages=3, data_pages=1)
-_SENDFILE = Cost(130, 35, 25, 14, 0, 10, 3, calls=3, taken=6, forwarded=20, code_pages=1, data_pages=0.4)
+_SENDFILE = Cost(130, 35, 25, 14, 0, 10, 6, calls=3, taken=6, forwarded=20, code_pages=1, data_pages=0.4)
 _REPLY_ELEMENT = Cost(38, 0, 6, 2, 0, 3, 0.5, taken=1.5)
 
 # OpenSSL 3 opening or sealing a record, apart from its bytes, and its side of a caller's handshake.
@@ -118,9 +118,9 @@ DEALT = Cost(58, 15, 8, 5, 0.1, 5, 4, calls=1, taken=2, forwarded=2, code_pages=
 PACED = Cost(25, 9, 5, 3, 0, 2, 1, calls=1, taken=1, forwarded=1)
 
 COMPUTE = Cost(15, 4, 3, 1, 0, 1.5, 1, calls=1, forwarded=2)
-LAP = Cost(15, 1, 2, 0.5, 0, 1, 3, calls=0.5, forwarded=1, data_pages=2)
+LAP = Cost(15, 1, 2, 0.5, 0, 1, 5, calls=0.5, forwarded=1, data_pages=2)
 RESUME = Cost(25, 7, 7, 3)  # a `compute` that goes on where the last one stopped
-QUEUE = Cost(33, 16, 9, 1, 0, 0.8, 2.5, calls=1, forwarded=7, data_pages=0.08)  # each lap
+QUEUE = Cost(33, 16, 9, 1, 0, 0.8, 3, calls=1, forwarded=7, data_pages=0.08)  # each lap
 DRAW = Cost(30, 8, 3, 1, 0, 0, 0.6, taken=1)
 
 

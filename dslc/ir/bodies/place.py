@@ -308,7 +308,8 @@ class _Placer:
 
         if refining:
             notable = [size for size in rows if rows[size] > _NOTABLE * curves.misses(wanted, size / 2)]
-            sizes = sorted(size for size in notable if size <= _LONG_CACHES[-1])[:_MOST_REFINED]
+            largest = min(_LONG_CACHES[-1], 2 * _LONG_CACHES[seen].max(initial=0))  # a larger ring would only fit noise
+            sizes = sorted(size for size in notable if size <= largest)[:_MOST_REFINED]
             self.corrections = refined(self.corrections, sizes, errors_of)
             self.rings = self._rings(self.spread)
 
