@@ -99,10 +99,16 @@ def _data_space(draft: Draft, drafts: list[Draft], hot: Array, setting: Setting,
     order, moment = draft.order[used], used / len(draft.order)
     item, head, line = item[order], head[order], line[order]
     draws = (item < 0) & (head == 0) & (line == 0)
-    for number, stream in enumerate(streams):
-        if stream.kind == "connection":  # one for the whole lap
-            draws = np.where(item == -1 - number, np.cumsum(item == -1 - number) == 1, draws)
     lines, pages = draft.data, _pages(draft, [each.work.data_pages for each in drafts], drafts, "data_pages")
+    for number in (-1 - number for number, stream in enumerate(streams) if stream.kind == "connection"):
+        draws = np.where(item == number, np.cumsum(item == number) == 1, draws)  # one for the whole lap
+        if draft.target.serves and draft.target.body.includes_runtime and draft.laps == 1 and not draft.borrowed:
+            count = len(places.CONNECTION_LINES)
+            item, head, draws = (
+                np.append(each, [value] * count) for each, value in ((item, number), (head, 0), (draws, False))
+            )
+            line, moment = np.append(line, places.CONNECTION_LINES), np.append(moment, [moment[-1]] * count)
+            lines = replace(lines, steady=lines.steady - count, passing=lines.passing + count)
     own = draft.target.runtime * OF_THREAD
     if setting.threads > 1 and draft.target.serves and draft.laps == 1 and lines.steady > own.data_lines:
         count, spread = (

@@ -69,7 +69,7 @@ _REQUEST_ELEMENT = Cost(37, 5, 1, 9, taken=2, forwarded=1)
 _WRITTEN_REPLY = Cost(160, 20, 26, 10, 0, 18, 7, calls=1, taken=7, forwarded=8, code_pages=1, data_pages=1)
 # More for a command whose reply has a layout of its own, such as a map or scores.
 _SHAPED_REPLY = Cost(720, 180, 120, 95, 1, 42, 28, calls=13, taken=50, forwarded=110, code_pages=3, data_pages=1)
-_SENDFILE = Cost(130, 35, 25, 14, 0, 10, 6, calls=3, taken=6, forwarded=20, code_pages=1, data_pages=0.4)
+_SENDFILE = Cost(130, 35, 25, 14, 0, 10, 4, calls=3, taken=6, forwarded=20, code_pages=1, data_pages=0.4)
 _REPLY_ELEMENT = Cost(38, 0, 6, 2, 0, 3, 0.5, taken=1.5)
 
 # OpenSSL 3 opening or sealing a record, apart from its bytes, and its side of a caller's handshake.
@@ -106,8 +106,8 @@ _FLUSHING = Cost(code_lines=5)  # its instructions are charged to each request
 _TIMING = Cost(25, 6, 4, 4, 0, 4, 2, calls=2, taken=1, forwarded=3, code_pages=1)  # looking at the clock
 TRIGGER = Cost(40, 12, 8, 6, 1, 4, 2, calls=1, taken=2, forwarded=5, data_pages=1)
 _PLAIN_CALL = Cost(17, 1, 2, 0, 0, 2, 0, calls=0.5, taken=1, forwarded=1)
-_CALL_ON_FILE = Cost(42, 9, 5, 2.5, 0, 3.3, 2.5, calls=1.3, taken=1, forwarded=4.5, data_pages=0.3)
-_TRANSFER = Cost(88, 25, 12, 9, 0, 7.5, 5, calls=3, taken=3, forwarded=10, data_pages=0.7)
+_CALL_ON_FILE = Cost(42, 9, 5, 2.5, 0, 3.3, 2, calls=1.3, taken=1, forwarded=4.5, data_pages=0.3)
+_TRANSFER = Cost(88, 25, 12, 9, 0, 7.5, 3, calls=3, taken=3, forwarded=10, data_pages=0.7)
 CALL = Cost(1290, 345, 252, 172, 2.5, 75, 25, 25, 60, 130, code_pages=3, data_pages=4, loose_lines=75)
 HANDOFF = Cost(625, 156, 122, 82, 0.3, 55, 40, 20, 43, 73, code_pages=4, data_pages=12, loose_lines=55)
 LOCK = Cost(15, 4, 3, 2, 0.2, 1, 1, taken=0.5, forwarded=0.5, data_pages=0.5)
@@ -118,7 +118,7 @@ DEALT = Cost(58, 15, 8, 5, 0.1, 5, 4, calls=1, taken=2, forwarded=2, code_pages=
 PACED = Cost(25, 9, 5, 3, 0, 2, 1, calls=1, taken=1, forwarded=1)
 
 COMPUTE = Cost(15, 4, 3, 1, 0, 1.5, 1, calls=1, forwarded=2)
-LAP = Cost(15, 1, 2, 0.5, 0, 1, 5, calls=0.5, forwarded=1, data_pages=2)
+LAP = Cost(15, 1, 2, 0.5, 0, 1, 3, calls=0.5, forwarded=1, data_pages=2)
 RESUME = Cost(25, 7, 7, 3)  # a `compute` that goes on where the last one stopped
 QUEUE = Cost(33, 16, 9, 1, 0, 0.8, 3, calls=1, forwarded=7, data_pages=0.08)  # each lap
 DRAW = Cost(30, 8, 3, 1, 0, 0, 0.6, taken=1)

@@ -6,14 +6,13 @@ scope's rings, start at place 0.
 
 from __future__ import annotations
 
-import math
-
 from dslc.ir.bodies.models import ZONE
 
 PERIOD = 32 * ZONE
 WORKER, STACK, ARENA, TABLES = 32, ZONE + 53, 2 * ZONE, 3 * ZONE
 THREAD_STEP = 2 * ZONE - 5
 CONNECTION_ROOM = 5  # the runtime's own lines, before the bodies' state for a connection
+CONNECTION_LINES = (-CONNECTION_ROOM, 1 - CONNECTION_ROOM)  # those of them that every request touches
 STACK_LINES = 5
 
 # A worker's own fields, its events and its input.
