@@ -54,7 +54,7 @@ Share = Callable[[Use], Cost]
 # A request of one element, with a reply that is the same every time unless the protocol repeats a key or id in it.
 REQUEST = Cost(305, 83, 34, 49, 0.3, 26, 20, calls=3, taken=15, forwarded=27, code_pages=3, data_pages=3)
 _BY_PROTOCOL = {
-    "http": Cost(290, 83, 30, 44, 0.3, 25, 14, calls=3, taken=14, forwarded=30, code_pages=3, data_pages=3),
+    "http": Cost(290, 83, 30, 44, 0.3, 25, 11, calls=3, taken=14, forwarded=30, code_pages=3, data_pages=3),
     "memcached": Cost(395, 105, 64, 52, 0.3, 50, 24, calls=4, taken=21, forwarded=39, code_pages=4, data_pages=4),
     "memcached_binary": Cost(320, 88, 49, 41, 0.3, 28, 18, calls=4, taken=14, forwarded=36, code_pages=4, data_pages=4),
     "framed": Cost(275, 84, 48, 35, 0.3, 23, 16, calls=4, taken=10, forwarded=38, code_pages=4, data_pages=4),
