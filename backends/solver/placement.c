@@ -96,7 +96,10 @@ static void sum_set(const struct model *model, const struct set *set, int level,
     int32_t ended[2];                    /* the ends of each kind that it has taken account of */
     figures touches[KINDS][DEEPEST + 2], ends[2][DEEPEST + 2];
     for (int kind = 0; kind < KINDS; kind++) sum_deeper(set->touches[kind], touches[kind]);
-    for (int other = 0; other < 2; other++) sum_deeper(set->ends[other], ends[other]), ends[other][0] = model->all_ends[other];
+    for (int other = 0; other < 2; other++) {
+        sum_deeper(set->ends[other], ends[other]);
+        ends[other][0] = model->all_ends[other];
+    }
     float left = 1;
     for (int count = 0; count <= DEEPEST && left > 1e-3f; left -= others[count++])
         for (int ways = 0; ways <= DEEPEST; ways++)
@@ -146,7 +149,7 @@ static int rows_of(const struct model *model, const int *sets, int count, const 
     return found;
 }
 
-/* Runs the sets that were marked from `start` on, which are of those levels, and puts their sums in place of the kept. */
+/* Runs the sets of those levels that were marked from `start` on, and puts their sums in place of the kept ones. */
 static void simulate(struct model *model, int start, int lowest, int end, struct totals *by_level) {
     const struct placement *problem = model->problem;
     const int *changed = model->changed + start, count = model->changes - start;
@@ -254,7 +257,8 @@ static void search(struct model *model, struct totals *by_level) {
         double warmth = 1 - (double)move / (double)problem->moves;
         double allowed = (coarse + fine) * (1 + HEAT * warmth * warmth * warmth) + ROUNDING;
         double new_fine = try_move(model, item, from, FINE_LEVEL, levels, tried), new_coarse = coarse;
-        if (new_fine + (1 - MOST_GAINED) * coarse <= allowed) new_coarse = try_move(model, item, from, 0, FINE_LEVEL, tried);
+        if (new_fine + (1 - MOST_GAINED) * coarse <= allowed)
+            new_coarse = try_move(model, item, from, 0, FINE_LEVEL, tried);
         end_trial(model, new_fine + new_coarse <= allowed);
         if (new_fine + new_coarse > allowed) {
             move_item(model, item, from);
@@ -268,7 +272,8 @@ static void search(struct model *model, struct totals *by_level) {
 }
 
 void place(const struct placement *problem, int32_t *position, double *misses) {
-    int end = problem->first_sets << problem->levels;
+    int end = problem->first_sets << problem->levels, ends = 0;
+    for (int64_t now = 0; now < problem->touches; now++) ends += problem->item[now] < 0;
     struct model model = {
         .problem = problem,
         .position = position,
@@ -278,8 +283,8 @@ void place(const struct placement *problem, int32_t *position, double *misses) {
         .is_changed = zeroed(end, sizeof *model.is_changed),
         .changed = zeroed(end, sizeof *model.changed),
         .latest = zeroed(problem->items, sizeof *model.latest),
-        .earlier = zeroed(problem->touches, sizeof *model.earlier),
-        .ends = {zeroed(problem->touches, sizeof(figures)), zeroed(problem->touches, sizeof(figures))},
+        .earlier = zeroed(problem->moves ? problem->touches : 0, sizeof *model.earlier),
+        .ends = {zeroed(ends, sizeof(figures)), zeroed(ends, sizeof(figures))},
         .words = problem->touches / 64 + 1,
         .classes = problem->moves ? problem->first_sets << FINE_LEVEL : 1,
     };
@@ -287,14 +292,15 @@ void place(const struct placement *problem, int32_t *position, double *misses) {
     for (int32_t now = 0, ended[2] = {0}; now < problem->touches; now++) {
         int32_t item = problem->item[now], other = item == OTHER_END;
         flip(&model, item < 0 ? model.classes : line_of(&model, now) & (model.classes - 1), now);
-        if (item >= 0) model.earlier[now] = model.latest[item], model.latest[item] = now + 1;
-        else model.all_ends[other] += model.ends[other][ended[other]++] = ((const figures *)problem->weight)[now];
+        const figures *weight = (const figures *)problem->weight + now;
+        if (item < 0) model.all_ends[other] += model.ends[other][ended[other]++] = *weight;
+        else if (problem->moves) model.earlier[now] = model.latest[item], model.latest[item] = now + 1;
     }
     struct totals by_level[MOST_LEVELS] = {0};
     for (int set = problem->first_sets; set < end; set++) mark_changed(&model, set);
     simulate(&model, 0, 0, problem->levels, by_level);
     end_trial(&model, true);
-    search(&model, by_level);
+    if (problem->moves) search(&model, by_level);
     for (int figure = 0; figure < problem->figures; figure++)
         for (int level = 0; level < problem->levels; level++)
             for (int kind = 0; kind < WAY_COUNTS; kind++) *misses++ = by_level[level].misses[kind][figure];

@@ -33,6 +33,7 @@ from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Handoff
 
 _RESIDENT_SHARE, _OPENSSL_BYTES = 0.9, 5 * MiB
+_FEWEST_WAKEUPS = 1e-4  # a request
 _SPARSE_SHARE, _SPARSE_BYTES = 0.7, 32 * MiB  # that sparse rings may take: of `resident`, or without it
 
 
@@ -105,7 +106,8 @@ def _setting(spec: Spec, service: Service, schedule: Schedule) -> Setting:
     helping = {step.threads for step in walk(service) if isinstance(step, Handoff)}
     pooled = sum(thread_count(spec, service, group) for group in service.threads if group.name in helping)
     threads = pooled or sum(thread_count(spec, service, group) for group in service.threads if group.serves)
-    batch = 1 if pooled else max(1, round(1 / ((service.observed and service.observed.wakeups) or 1)))
+    wakeups = (service.observed and service.observed.wakeups) or 1
+    batch = 1 if pooled else max(1, round(1 / max(wakeups, _FEWEST_WAKEUPS)))
     pipeline = load.pipeline if load else 1
     return Setting(schedule, connections(spec, service), pipeline, threads, batch, resident, memory / LINE)
 

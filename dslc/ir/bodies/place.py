@@ -26,12 +26,13 @@ from dslc.ir.bodies.rings import Corrections, Rings, Spread, corrected, plan_rin
 from dslc.ir.bodies.schedule import Setting
 from dslc.ir.bodies.sparsity import Paging
 from dslc.ir.bodies.touches import LongRun, Touches
+from dslc.model.body import MEASURED_WAYS
 
 _LINE_SETS, _PAGE_SETS = [16, 32, 64, 128, 256], [2, 4, 8, 16, 32]
 _LONG_SETS = [16 << level for level in range(8)]
 _LONG_CACHES, _TLBS = measured_caches(_LONG_SETS, pages=False), measured_caches(_PAGE_SETS, pages=True)
 _PAGE_COLOURS = _PAGE_SETS[-1]
-_CODE_EFFORT = 10  # long items are harder to fit, and nothing else makes their misses
+_CODE_EFFORT = (2, 10)  # for written code and for measured, whose crowded sets are hard to fit
 _CLOSE_ENOUGH = 1e-3  # a sum of squared relative errors
 _NOTABLE, _MOST_REFINED = 0.15, 4  # of the misses at its row, and rows
 _PAGES_CLOSE_ENOUGH = 0.08  # a relative error, in any one TLB
@@ -231,7 +232,7 @@ class _Placer:
         task = Colouring(
             laps, _LINE_SETS, zones, self.lengths, False, self.line_error, self._sequential(), self.measured
         )
-        effort *= 1 if task.sequential is None else _CODE_EFFORT
+        effort *= 1 if task.sequential is None else _CODE_EFFORT[self.measured]
         self.position = self._search(task, self.position, effort)
 
     def _sequential(self) -> float | None:
@@ -310,7 +311,7 @@ class _Placer:
             notable = [size for size in rows if rows[size] > _NOTABLE * curves.misses(wanted, size / 2)]
             largest = min(_LONG_CACHES[-1], 2 * _LONG_CACHES[seen].max(initial=0))  # a larger ring would only fit noise
             sizes = sorted(size for size in notable if size <= largest)[:_MOST_REFINED]
-            self.corrections = refined(self.corrections, sizes, errors_of)
+            self.corrections = refined(self.corrections, sizes, errors_of, measured=self.measured)
             self.rings = self._rings(self.spread)
 
     def correct_far_rings(self) -> None:
@@ -325,16 +326,19 @@ class _Placer:
         sets, rows = _PAGE_SETS if pages else _LONG_SETS, self._wanted(pages=pages)
         hot = [space.pages if pages else space.lines for space in self.spaces]
         addresses, caches = self.addresses(), _TLBS if pages else _LONG_CACHES
+        # A cache that the whole working set fits in never fills, and is warm once that has come round.
+        times = curves.fill_times(rows, np.minimum(caches, 0.9 * max(rows, default=1)))
+        seen = (1.2 * times < self.run.warming) | (not self.streams)
+        largest = min(caches[seen].max(initial=0), np.inf if self.streams else _LINE_SETS[-1] * max(WAYS))
+        sets = [count for count in sets if count == sets[0] or count * MEASURED_WAYS <= largest]
         key = pages, self.rings.rings, tuple(self.rings.turns.values()), addresses.tobytes()
         if key not in self.simulated:
             ends = Ends.of(hot, self.setting.schedule)
             touches = self.run.touches(self.rings, addresses, ends, pages=pages)
             unseen = max(0.0, hot[0].passing - (0 if pages else self.spaces[0].touches.object_lines))
             self.simulated[key] = simulate(touches, sets, hot[0], ends, unseen, self.models, pages=pages)
-        errors = self.simulated[key] - curves.misses_in(rows, caches)
-        # A cache that the whole working set fits in never fills, and is warm once that has come round.
-        times = curves.fill_times(rows, np.minimum(caches, 0.9 * max(rows, default=1)))
-        seen = (1.2 * times < self.run.warming) | (not self.streams)
+        missed, errors = self.simulated[key], 0.0 * caches
+        errors[: len(missed)] = missed - curves.misses_in(rows, caches[: len(missed)])
         return errors * seen, seen
 
 

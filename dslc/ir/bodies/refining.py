@@ -15,18 +15,20 @@ import numpy as np
 from dslc.ir.bodies.models import Array
 from dslc.ir.bodies.rings import Corrections
 
-_FAR_OFF = 0.003  # a sum of squared relative errors
+_FAR_OFF = (0.012, 0.003)  # a sum of squared relative errors, for a written curve and a measured one
 _STEPS = 2
 _NUDGE, _LONGEST_STEP = -0.2, 0.5  # logarithms of factors
 _RESTRAINT = 0.01
 
 
-def refined(start: Corrections, sizes: list[float], errors_of: Callable[[Corrections], Array]) -> Corrections:
+def refined(
+    start: Corrections, sizes: list[float], errors_of: Callable[[Corrections], Array], *, measured: bool
+) -> Corrections:
     """`sizes` are the rows to correct, and `errors_of` gives a long run's relative errors."""
     knobs = [(field, size) for size in sizes for field in ("draws", "objects")]
     best, errors = start, errors_of(start)
     for _ in range(_STEPS):
-        if _sum(errors) < _FAR_OFF or not knobs:
+        if _sum(errors) < _FAR_OFF[measured] or not knobs:
             break
         effects = np.array([errors_of(_moved(best, [(knob, _NUDGE)])) - errors for knob in knobs]) / _NUDGE
         step = np.linalg.solve(effects @ effects.T + _RESTRAINT * np.eye(len(knobs)), -effects @ errors)

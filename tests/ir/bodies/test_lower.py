@@ -9,7 +9,8 @@ import pytest
 
 from dslc.backends.solver.native import NativeModels
 from dslc.errors import DslcError
-from dslc.frontend.loader import load_spec
+from dslc.frontend.loader import load_spec, parse_spec
+from dslc.ir.bodies.lower import lower_bodies
 from dslc.ir.bodies.operations import OPERATIONS
 from dslc.ir.bodies.plan_laps import plan_laps
 from dslc.ir.bodies.printer import print_bodies
@@ -132,6 +133,13 @@ def test_a_profiled_handler_shares_the_main_path_and_builds_the_same_twice():
     program = bodies_of(spec, spec.services[0])
     assert any(len(walk.fixed) + (walk.resumed is not None) == 2 for walk in program.walks)
     assert print_bodies(program) == print_bodies(bodies_of(spec, spec.services[0]))
+
+
+def test_a_service_that_hardly_ever_wakes_builds():
+    text = "service s { listen main { protocol = resp }, threads loop { serves = main }, handler get { compute b }"
+    body = "body b { instructions = 1000, data = { 1MiB: 100% } }"
+    spec = parse_spec(f"svc 1\n{text}, observed {{ wakeups = 1e-30 }} }}\n{body}").spec
+    assert lower_bodies(spec, spec.services[0], NativeModels()).rings
 
 
 def test_the_models_run_only_the_start_of_a_borrowed_lap_as_the_clone_does():
