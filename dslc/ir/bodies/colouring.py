@@ -199,7 +199,8 @@ def simulate(
     nothing, steady = np.zeros((1, len(sets), len(WAYS))), hot.steady / max(1e-9, hot.steady + passing)
     strangers = stranger_chances(hot.steady + passing, sets, hot.known, hot.stretches)
     unknown = strangers, _residents(hot, sets), ends.chances(sets), steady
-    problem = Placement(*touches, np.zeros(1), np.ones(1), sets[0], *unknown, nothing, nothing, 0, 0)
+    item, line, weight = touches
+    problem = Placement(item, line, weight, np.zeros(1), np.ones(1), sets[0], *unknown, nothing, nothing, 0, 0)
     return np.asarray(models.place(problem, np.zeros(1))[1][0][_is_measured(sets, pages)])
 
 

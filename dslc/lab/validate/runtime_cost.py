@@ -13,6 +13,7 @@ from dslc.analysis.demand import uses
 from dslc.compile import build_service
 from dslc.host.scratch import scratch_folder
 from dslc.ir.bodies import overhead
+from dslc.lab.expect import as_shown
 from dslc.lab.load import LoadGenerator
 from dslc.lab.simulate import simulate_service
 from dslc.model.rewriting import rewrite
@@ -73,7 +74,8 @@ def measure_runtime(spec: Spec, service: Service, generator: LoadGenerator) -> R
         run = simulate_service(empty, folder / "empty", generator, warm=_WARM_SECONDS, seconds=_COUNTED_SECONDS).loaded
     profiled = (use for use in uses(spec, service, run.wakeups) if use.body.includes_runtime)
     included = sum((overhead.runtime_share(use) * use.per_request for use in profiled), overhead.Cost())
-    counts = {name: max(0.0, run.figures[name] - getattr(included, name)) for name in COUNTS}
+    shown = as_shown(run).counts  # as the clone's will be
+    counts = {name: max(0.0, shown[name] - getattr(included, name)) for name in COUNTS}
     left = counts["instructions"] / run.figures["instructions"]
     curves = run.core_curves()
     return RuntimeCost(

@@ -106,7 +106,7 @@ def judge_by_spec(
             # Valgrind slows an original's writes, so its client kept up. A clone's are quicker, and would outrun it.
             generator = replace(generator, thinks=False)
         pace = _pace_to_match(spec, service) if observed else None
-        in_bytes = pace and observed and observed.wire_bytes and pace * observed.wire_bytes
+        in_bytes = pace * observed.wire_bytes if pace and observed and observed.wire_bytes else None
         counted, enough = seconds, _enough(spec, service)
         warm = seconds if enough.warming == _LEAST_WARMING else _LONGER * seconds
 
