@@ -77,6 +77,7 @@ class Draft:
     stage: float  # instructions; 0 if it only ever runs whole laps
     code: Hot = field(default_factory=Hot)
     data: Hot = field(default_factory=Hot)
+    lends: bool = False  # another handler runs the start of its lap
     seldom: bool = False  # it serves no request, and the models do not follow it
     streams: list[Stream] = field(default_factory=list)
     driving: Cost = field(default_factory=Cost)  # the runtime's work for a lap

@@ -37,6 +37,7 @@ _USUAL_DRAWING, _MOST_DRAWING, _MOST_STOPPING = 0.05, 0.12, 0.3  # of the instru
 _MOST_OBJECT_LINES, _MOST_CONNECTION_LINES = 63, 256
 _MOST_OBJECT_OPERANDS = 0.6  # of the instructions
 _COPIED_LINES, _UNNOTICED_DRAWS = (4, 128), 2e-4  # the latter an instruction
+_NEARLY_WHOLE = 0.9  # of a lap
 _DRIVING_LINES = 30
 # For a few lines of written code, and of measured. A measured tail comes of crowded sets, and in a cache that also
 # holds data it hits, where a ring would miss.
@@ -50,6 +51,7 @@ def plan_laps(targets: list[Target], seed: int) -> list[Draft]:
     drafts = [_draft(target, f"{seed}/{target.body.name}", targets) for target in targets]
     for draft in drafts:
         draft.borrowed = draft.target.borrowed * drafts[0].laps
+        drafts[0].lends |= 0 < draft.borrowed < _NEARLY_WHOLE
         draft.code.away = sum(draft.evicted_by(other) * other.code.footprint for other in drafts)
         draft.data.away = sum(draft.evicted_by(other) * other.data.footprint for other in drafts)
         draft.code.beside = curves.summed(curves.scaled(other.code.whole, draft.between(other)) for other in drafts)
@@ -157,7 +159,7 @@ def _plan_data(draft: Draft, negligible: float) -> None:
         *_streams(Stream("far", round(body.burst), 1, far, 1, 0), body.far_pattern or body.pattern, negligible),
         *[Stream("shared", 1, 1, {between: shared}, 1, 0)] * (shared > negligible),
     ]
-    _size_objects(streams, work)
+    _size_objects(streams, work, lends=draft.lends)
     for stream in streams:
         stream.private = 0 if stream.kind == "shared" else _private_up_to(body, work.data)
     draft.streams += streams
@@ -224,14 +226,15 @@ def _streams(whole: Stream, pattern: dict[str, float], negligible: float) -> lis
     return [stream for stream in streams if sum(stream.rows.values()) > 1e-9]
 
 
-def _size_objects(streams: list[Stream], work: Work) -> None:
+def _size_objects(streams: list[Stream], work: Work, *, lends: bool) -> None:
     """Where misses are dense, one draw serves more lines."""
     each = overhead.DRAW.instructions + len(OPERATIONS["object"].clusters)
     spare = _SPARE if sum(sum(stream.rows.values()) for stream in streams) < work.operands / 2 else 1.0
     while True:
         for stream in streams:
             stream.lines = stream.heads * stream.width
-            stream.sites = math.ceil(sum(stream.rows.values()) * (spare if stream.kind == "near" else 1) / stream.lines)
+            more = spare if stream.kind == "near" or lends else 1  # a borrowed part may lack its share of the sites
+            stream.sites = math.ceil(sum(stream.rows.values()) * more / stream.lines)
         drawing = each * sum(stream.sites for stream in streams) / work.instructions
         # How many far misses come together decides how long they take, so those objects grow last.
         growing = [

@@ -122,6 +122,8 @@ class _Selector:
             return
         slots, left, placed = stream.lines + _SLOTS["object"], stream.sites, 0
         order = self.random.sample(self.functions[1:], len(self.functions) - 1)
+        if self.draft.lends and stream.kind == "far":
+            order = list(dict.fromkeys(self._evenly_spaced(order, stream.sites, slots / 2) + order))
         while left > 0:
             roomy = [function for function in order if function.runs <= left and self.room[function] >= slots / 2]
             if not roomy:  # the first function has the fewest runs, but no room for many
@@ -136,6 +138,13 @@ class _Selector:
         for cluster, count in spent_by(extra).items():
             self.owed[cluster] = self.owed.get(cluster, 0.0) - count
         stream.sites, self.draft.driving = placed, self.draft.driving + extra
+
+    def _evenly_spaced(self, functions: list[Function], count: int, room: float) -> list[Function]:
+        """Of those that run once, so that any start of the lap has its share of them."""
+        units = self.functions[0].callees
+        once = [each for each in functions if each.runs == 1 and self.room[each] >= room]
+        moments = [(number + 0.5) / count * len(units) for number in range(count * bool(once))]
+        return [min(once, key=lambda each: abs(units.index(each.unit) - moment)) for moment in moments]
 
     def _add_connection(self, stream: Stream) -> None:
         """Each line once a lap, so in the functions that run least."""
