@@ -93,7 +93,6 @@ static void sum_set(const struct model *model, const struct set *set, int level,
     int row = (level * ZONE + index % ZONE) * (DEEPEST + 1);
     const float *strangers = problem->strangers + row, *residents = problem->residents + row;
     const float *others = problem->others + row, steady = (float)problem->steady;
-    int32_t ended[2];                    /* the ends of each kind that it has taken account of */
     figures touches[KINDS][DEEPEST + 2], ends[2][DEEPEST + 2];
     for (int kind = 0; kind < KINDS; kind++) sum_deeper(set->touches[kind], touches[kind]);
     for (int other = 0; other < 2; other++) {
