@@ -90,7 +90,8 @@ def test_a_request_that_the_server_has_read_is_never_sent_again(protocol):
             taken.clear()
             caller = app.start(name, b=relay_port)
             for _ in endings:
-                assert get(caller.port) == 200
+                # HTTP/2 acknowledges the callee's settings after the first reply. The second request follows that.
+                assert [get(caller.port), get(caller.port)] == [200, 200]
                 served.set()
                 assert get(caller.port, "/large") == 500
             assert (len(taken), told(caller)) == (2, {"b": {"lost the connection": 2}})
