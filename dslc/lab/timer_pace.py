@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dslc.host.scratch import scratch_folder
 from dslc.profilers.harness.tracing.port_bytes import metering
 
-_GLANCE, _CATCHING_UP = 0.04, 0.4  # seconds
+_GLANCE, _CATCHING_UP, _LONGEST_REQUEST = 0.04, 0.4, 0.2  # seconds
 _SMOOTHING = 0.3  # the weight of the latest glance
 _SLOWEST, _FASTEST = 0.02, 50.0
 
@@ -29,6 +29,8 @@ def timers_in_step(port: int, pace: float) -> Iterator[dict[str, str]]:
                 while not stopped.wait(_GLANCE):
                     now, so_far = time.monotonic(), meter.so_far().moved
                     due, passed = (so_far - moved) / pace, now - then
+                    if not due and passed < _LONGEST_REQUEST:
+                        continue
                     then, moved = now, so_far
                     if due > 0:  # between two loads, a timer that stood still would miss the next one's start
                         usual += _SMOOTHING * (due / passed - usual)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dslc.analysis.demand import NEAR
+from dslc.errors import DslcError
 from dslc.model.fields import SECOND, KiB
 from dslc.profilers.body.regression import are_told_apart, regress
 from dslc.profilers.harness.calls import Turn
@@ -84,7 +85,7 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     counts = np.array([[turn.activities.get(name, 0) for name in names] for turn in turns], float).reshape(
         len(turns), len(names)
     )
-    is_request, is_wakeup = (np.isin(names, role) for role in (roles.requests, roles.wakeups))
+    is_request, is_wakeup, is_timer = (np.isin(names, it) for it in (roles.requests, roles.wakeups, [*roles.timers]))
     if not counts[phases == Phase.LOADED][:, is_request].sum():
         return None
     unsteady = [name for name in roles.background if _ticks_follow_load(counts, names, phases, name, trace, roles)]
@@ -109,7 +110,8 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
 
     kept, instructions = counts * keep[:, None] * costly, keys.index("instructions")
     cost = regress(kept, sums(kept), instructions)[:, instructions]
-    main = int(np.argmax(cost * loaded * ~is_wakeup))
+    _refuse_impossible_timers(float((cost * loaded) @ is_timer), work[0, instructions])
+    main = int(np.argmax(cost * loaded * ~is_wakeup * ~is_timer))  # timers weigh more under Valgrind
     minor = (cost * loaded < _MINOR_SHARE * (cost @ loaded)) & ~(
         is_wakeup & (cost * single > _MINOR_SHARE * (cost @ single))
     )
@@ -118,7 +120,7 @@ def attribute(trace: Trace, turns: list[Turn], shapes: dict[int, Figures], roles
     folding = np.eye(len(names))
     folding[minor] = 0
     folding[minor, main] = cost[minor] / cost[main]
-    only_minor_timers = minor[np.isin(names, list(roles.timers))].all()
+    only_minor_timers = minor[is_timer].all()
     folded = (kept * ~(only_minor_timers & (phases == Phase.IDLE))[:, None]) @ folding
     each = regress(folded, sums(folded), instructions)
     requests = happened @ is_request
@@ -174,6 +176,8 @@ def _add_unseen_expiries(
         column = counts[:, names.index(name)]
         if column[phases != Phase.IDLE].sum() < _ENOUGH_EXPIRIES:
             needed |= groups == group
+        if only_ticks(name, turns, roles):
+            continue
         for phase in (Phase.LOADED, *_OTHER_LOADS):
             own = np.flatnonzero((phases == phase) & (groups == group))
             ends = [trace.calls[turns[at].calls[-1]] for at in own]
@@ -186,6 +190,12 @@ def _add_unseen_expiries(
                     column[own] = np.diff(np.round(column[own].cumsum() * expiries / column[own].sum()), prepend=0)
                     needed |= groups == group
     return needed
+
+
+def only_ticks(timer: str, turns: list[Turn], roles: Roles) -> bool:
+    """Whether its threads do nothing else, so that each expiry shows, however seldom they wake under Valgrind."""
+    group = roles.timers[timer][0]
+    return timer in roles.background and all(turn.activities.keys() <= {timer} for turn in turns if turn.group == group)
 
 
 def is_beyond_period(seen: float, due: float) -> bool:
@@ -213,6 +223,15 @@ def _summer(trace: Trace, turns: list[Turn], shapes: dict[int, Figures]) -> Summ
     turn_of = turn_of_calls(turns, len(trace.calls))[trace.leads_to]
     inside = np.flatnonzero(turn_of >= 0)
     return Summer(trace, shapes, len(turns), turn_of[inside], inside, np.ones(len(inside)))
+
+
+def _refuse_impossible_timers(timed: float, measured: float) -> None:
+    """A busy loop's expiries are inferred. Were they wrong by so much, requests would be left with no work."""
+    if timed > measured:
+        raise DslcError(
+            "at their cost when idle, the server's timers would do more work than the whole server did under the load",
+            "dslc cannot tell them from the requests. Turn off work that the server does only while it is idle.",
+        )
 
 
 def _balance(each: Rows, is_wakeup: Rows, is_request: Rows, runs: dict[Phase, _Run], keys: list[Key]) -> Rows:

@@ -19,7 +19,7 @@ from dslc.model.service import MOST_SYSCALL_DEPTH, Every, Service
 from dslc.model.spec import Spec
 from dslc.model.steps import Compute, Step, expected_runs
 from dslc.model.units import three_digits
-from dslc.profilers.body.attribute import Attribution, Roles, attribute, is_beyond_period
+from dslc.profilers.body.attribute import Attribution, Roles, attribute, is_beyond_period, only_ticks
 from dslc.profilers.body.cases import with_cases
 from dslc.profilers.body.classes import Variety, find_variety, own_body
 from dslc.profilers.body.compilers import without_late_compiling
@@ -149,13 +149,14 @@ def _timers_speed(skeleton: Spec, trace: Trace, variety: Variety, found: Attribu
         if turn.calls[0] in window:
             seen.update(turn.activities)
     seconds, due, done = trace.seconds(Phase.LOADED), 0.0, 0.0
-    background = _roles(skeleton.services[0]).background
+    roles = _roles(skeleton.services[0])
     for timer, each_second in trigger_rates(skeleton, skeleton.services[0], 0.0, throughput=1.0):
         firings = each_second * seconds
         for name in _computed(timer.steps) if isinstance(timer, Every) else ():
             work = found.figures_of(name)["instructions"]
             due += work * firings
-            shows = seen[name] >= firings / 2 and (name in background or not is_beyond_period(seen[name], firings))
+            periodic = name in roles.background or not is_beyond_period(seen[name], firings)
+            shows = only_ticks(name, variety.turns, roles) or (seen[name] >= firings / 2 and periodic)
             done += work * (seen[name] if shows else firings)
     return done / due if due else 1.0
 

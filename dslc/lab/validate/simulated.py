@@ -50,7 +50,6 @@ _LUCK = 0.005  # the error in the instructions that the draws of a counted run m
 _COLD = "the warm-up was too short to fill a cache of that size"
 _LONGER = 4  # times, for a second simulation
 _IDLE_CLIENT = 0.15  # of the time under Valgrind, spent thinking
-_SLOWEST_PACE = 100  # requests a second; fewer do not tell a speed
 _PART_OF_A_FIRING = 0.8  # by which 95% of runs are off at most
 _NOTABLE_TIMERS = 0.005  # of the instructions
 _MOST_RUNS = 4  # of a live original
@@ -170,7 +169,7 @@ def _pace_to_match(spec: Spec, service: Service) -> float | None:
     timed = sum(use.body.instructions.mean() * use.per_request for use in uses(spec, service) if use.place == "timer")
     if not observed or timed <= _NOTABLE_TIMERS * (observed.instructions or 0):
         return None
-    return observed.simulated_throughput if (observed.simulated_throughput or 0) >= _SLOWEST_PACE else None
+    return observed.simulated_throughput
 
 
 def _enough(spec: Spec, service: Service) -> Enough:

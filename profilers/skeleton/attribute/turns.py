@@ -79,7 +79,7 @@ class _Run:
 
     def turns(self, phases: Sequence[int] = ()) -> list[Turn]:
         events = self._events()
-        replies = _replies(self.calls, self.targets)
+        replies = {read: at for read, at in _replies(self.calls, self.targets).items() if read in events}
         if not self.cutter.calls_others:  # a pool's work has turns of its own
             replies = {read: at for read, at in replies.items() if self.calls[read].thread == self.calls[at].thread}
         turns: list[Turn] = []
@@ -203,10 +203,12 @@ def _whole_requests(turns: Iterable[Turn], replies: dict[int, int], phases: Sequ
     own: list[int] = []
     counts: Counter[str] = Counter()
     awaited: list[int] = []
+    woken_by = -1  # a read that ends a turn brings the next one's request
     for turn in turns:
         own += turn.calls
         counts.update(turn.activities)
-        awaited += (replies[at] for at in turn.calls if at in replies)
+        awaited += (replies[at] for at in (woken_by, *turn.calls[:-1]) if at in replies)
+        woken_by = turn.calls[-1]
         phase_ends = phases and phases[own[0]] != phases[own[-1]]
         if max(awaited, default=0) <= own[-1] or len(awaited) >= _MOST_JOINED or phase_ends:
             yield Turn(turn.group, tuple(own), dict(counts))
