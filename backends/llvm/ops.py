@@ -176,6 +176,8 @@ def _change_state(code: Code, op: Op, program: BodyProgram) -> None:
             next_object(code, program.queues[op.number])
         case "connection":
             code.set("pointer", code.load("ptr", code.address(state["own"], ir.CONNECTION)))
+        case "object.wait":
+            code.set("pointer", code.address(state["pointer"], state["chain"]))
         case "chain.step" | "chain.mul":
             operation = "add" if op.kind == "chain.step" else "mul"
             code.set("chain", code.calculate(operation, state["chain"], state["chain"]))

@@ -51,6 +51,7 @@ _FORMS = {
     "restore": ("rex pop {0}",),
     "div": ("mov {0}, %rax\n\txor %edx, %edx\n\tmov $97, %ecx\n\tdiv %rcx",),
     "connection": (f"{{{{disp8}}}} mov {ir.CONNECTION}(%rbx), %rax",),
+    "object.wait": ("add %rbp, %rax",),
     "chain.step": ("add %rbp, %rbp",),
     "chain.mul": ("imul %rbp, %rbp",),
     "chain.restart": ("mov $0, %ebp",),

@@ -81,6 +81,7 @@ OPERATIONS = PLAIN | {
     # Points the object operands that follow at the next object of a queue, or at the connection's state.
     "object": Operation(_NEXT_OBJECT, 28),
     "connection": Operation(("load.plain",), 4),
+    "object.wait": Operation(("alu.add",), 3),  # for the chain
     # A value that a function keeps on the stack for its caller.
     "save": Operation(("store.plain",), 2, "s"),
     "restore": Operation(("load.plain",), 2, "d", latency=4),

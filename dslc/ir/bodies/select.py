@@ -49,6 +49,7 @@ class _Selector:
         self.calls: dict[Function, list[Block]] = {function: [] for function in self.functions}  # in order
         self.sites: dict[Function, list[Block]] = {function: [] for function in self.functions}
         self.room = {function: function.instructions for function in self.functions}
+        self.chases: dict[Stream, float] = {}  # those that a lap is still owed
         self.ends: dict[Function, tuple[Block, Block]] = {}
 
     def charge(self, function: Function, block: Block, runs: float | None = None) -> Block:
@@ -161,12 +162,21 @@ class _Selector:
 
     def _add_site(self, function: Function, pointer: Op, stream: Stream, lines: list[tuple[int, int]]) -> None:
         block = self.charge(function, [pointer])
+        serial = self._serial_heads(stream, function.runs)
         for head, line in lines:
-            chained = not line and self.random.random() < stream.chased
+            chained = not line and head < serial
             op = Op("load.plain" if chained else self._access(stream, first=not line), base="object", chained=chained)
             self.draft.aims[op] = stream, head, line
-            block += self.charge(function, [op])
+            # What a chase has found says how much of it to read. Only a prefetcher can ask for that sooner.
+            block += self.charge(function, [op, *[Op("object.wait")] * (chained and stream.width > 1)])
         self.sites[function].append(block)
+
+    def _serial_heads(self, stream: Stream, runs: int) -> int:
+        """Those of an object that miss one after the other: the chased ones, and the one that they start from."""
+        owed = self.chases.get(stream, 0.0) + stream.chased * stream.heads * runs
+        chased = max(0, min(stream.heads, round(owed / runs)))
+        self.chases[stream] = owed - chased * runs
+        return min(stream.heads, chased + bool(chased))
 
     def _access(self, stream: Stream, *, first: bool) -> str:
         """Stores to lines that all cores read would make them fight, where the spec says nothing of that."""

@@ -58,7 +58,7 @@ def _verify_memory(program: BodyProgram, fragment: Fragment, pages: set[int]) ->
             reach = program.memory.connection_bytes - LINE
         elif op.base == "object":
             _require(0 <= op.offset < reach, "an operand lies outside its object")
-        else:
+        elif op.kind != "object.wait":
             reach = 0
             _require(op.base != "own" or (op.offset - ir.SCRATCH) // PAGE in pages, "an operand lies on no page")
             _require(op.kind not in STRINGS or _string_fits(program, op), "a string is longer than its buffer")
