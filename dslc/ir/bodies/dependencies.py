@@ -134,6 +134,8 @@ def _links(draft: Draft, cycles: float, length: int) -> dict[Op, str]:
         zero = op.offset % LINE in LOADED_WORDS
         if op.chained or (owed >= _LOAD_LATENCY and op.kind == "load.plain" and op.base == "own" and zero):
             links[op], owed = op.kind, max(owed - _LOAD_LATENCY, -4.0 * _LOAD_LATENCY)
+            if op.chained and draft.aims[op][0].kind == "far":  # what follows a chase waits for it
+                since = length - _CHASE_REACH
         elif owed >= 2 * _LOAD_LATENCY and op.kind in _LINKS:
             links[op], owed = _LINKS[op.kind], owed - OPERATIONS[op.kind].latency
         elif since >= length and op.kind in ("move.constant", "move.register"):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 import pytest
@@ -72,6 +72,27 @@ def test_a_longer_critical_path_chains_more_loads():
         )
 
     assert chained(205) == pytest.approx(4 * chained(55), rel=0.15)
+
+
+def objects_of(program):
+    """The ops that follow each draw, as far as they use its object."""
+    listed = ops(program)
+    rests = (listed[at + 1 :] for at, op in enumerate(listed) if op.kind == "object")
+    return [list(takewhile(lambda op: op.base == "object" or op.kind == "object.wait", rest)) for rest in rests]
+
+
+@pytest.mark.parametrize(("chase", "serial"), [(0.0, 0), (0.4, 3), (0.8, 5), (1.0, 5)])
+def test_a_chase_waits_for_the_miss_that_it_starts_from(chase, serial):
+    pattern = {name: share for name, share in (("scattered", 1 - chase), ("chase", chase)) if share}
+    program = lowered(replace(PLAIN, data={KiB: 0.99, 8 * MiB: 0.01}, far_pattern=pattern, burst=5))
+    assert {tuple(op.chained for op in each) for each in objects_of(program)} == {tuple(at < serial for at in range(5))}
+
+
+def test_the_rest_of_a_chased_object_waits_for_its_head():
+    program = lowered(replace(PLAIN, data={KiB: 0.99, 8 * MiB: 0.01}, far_pattern={"sequential": 0.6, "chase": 0.4}))
+    wide = [each for each in objects_of(program) if len(each) > 1]
+    assert wide
+    assert all(each[0].chained and each[1].kind == "object.wait" for each in wide)
 
 
 def test_a_hash_loop_chains_its_arithmetic_and_needs_hardly_a_load():
