@@ -24,6 +24,7 @@ from dslc.profilers.harness.tracing.turnarounds import timing_replies
 Family = Callable[[], list[int]]
 Client = Callable[[], object]
 
+_GENERATION = ("cpu family", "model", "CPU implementer", "CPU part")  # x86-64's keys in cpuinfo, then Arm's
 _SAMPLE_PERIOD = 100_000
 _USER_CLOCK = ("-e", f"cpu-clock/period={_SAMPLE_PERIOD}/u")
 
@@ -86,6 +87,12 @@ def count_system_calls(family: Family, client: Client) -> Counter[str] | None:
 
 def describe_machine() -> str:
     """The processor and the kernel's series, without the host's name."""
-    model = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
     series = ".".join(platform.release().split(".")[:2])
-    return f"{' '.join(model[1].split()) if model else platform.machine()}, {os.cpu_count()} CPUs, Linux {series}"
+    return f"{name_processor(Path('/proc/cpuinfo').read_text())}, {os.cpu_count()} CPUs, Linux {series}"
+
+
+def name_processor(cpuinfo: str) -> str:
+    """With its numbers, since a virtual machine may give every generation one name."""
+    fields = {key: " ".join(value.split()) for key, value in re.findall(r"^(.*?)\s*:(.*)$", cpuinfo, re.M)}
+    numbers = [f"{key.split()[-1]} {fields[key]}" for key in _GENERATION if key in fields]
+    return fields.get("model name", platform.machine()) + f" ({', '.join(numbers)})" * bool(numbers)
