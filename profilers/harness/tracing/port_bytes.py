@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import socket
 import struct
 import threading
@@ -26,7 +27,7 @@ _TCP_INFO = 2
 _PORT_AT, _COOKIE_AT, _ATTRIBUTES_AT = 20, 60, 88  # in a message
 _COUNTERS = struct.Struct("=128xQ64xQQ")  # of `tcp_info`: bytes received, sent, and sent again
 _ROOM = 2**26
-_DRAIN_SECONDS = 0.02
+_DRAIN_SECONDS, _DRAINS_A_LISTING = 0.02, 5
 _ANNOUNCING_SECONDS = 0.03  # a kernel thread does it, just after the socket has left the list
 
 
@@ -96,8 +97,11 @@ def metering(port: int) -> Iterator[PortMeter]:
         stopped = threading.Event()
 
         def keep_draining() -> None:
-            while not stopped.wait(_DRAIN_SECONDS):
-                meter.drain()
+            for turn in itertools.count(1):
+                if stopped.wait(_DRAIN_SECONDS):
+                    return
+                # A socket that its client has reset is neither listed nor announced until the server closes it.
+                (meter.drain if turn % _DRAINS_A_LISTING else meter.so_far)()
 
         drainer = threading.Thread(target=keep_draining, daemon=True)
         drainer.start()

@@ -2,6 +2,8 @@
 
 import os
 import socket
+import struct
+import time
 
 import pytest
 
@@ -52,6 +54,17 @@ def test_open_and_ended_connections_count_and_other_ports_do_not(connections):
                 traffic = meter.total()
     assert traffic.received == pytest.approx(500 + 1000 * connections, rel=0.002)
     assert traffic.sent == pytest.approx(900 + 3000 * connections, rel=0.002)
+
+
+def test_a_connection_counts_that_was_reset_and_that_a_slow_server_has_not_closed():
+    with socket.create_server(("127.0.0.1", 0)) as ours, metering(ours.getsockname()[1]) as meter:
+        client, server = connected(ours)
+        with server:
+            exchange(client, server, 500, 900)
+            time.sleep(1)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.close()
+            assert meter.total() == (500, 900)
 
 
 def test_without_root_the_profiler_counts_only_its_servers_traffic(monkeypatch):
