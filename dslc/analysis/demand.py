@@ -64,15 +64,17 @@ def misses(working_sets: dict[int, float], cache: int) -> float:
     return sum(count * min(1.0, max(0.0, 2 * (size - cache) / size)) for size, count in working_sets.items())
 
 
-def uses(spec: Spec, service: Service, wakeups: float = 1.0, throughput: float | None = None) -> list[Use]:
-    """Every `compute` of the service, under its first load with `wakeups` a request."""
+def uses(
+    spec: Spec, service: Service, wakeups: float = 1.0, throughput: float | None = None, accepts: float | None = None
+) -> list[Use]:
+    """Every `compute` of the service, under its first load with so many `wakeups` and `accepts` a request."""
     shares = handler_shares(spec, service)
     places: list[tuple[str, tuple[Step, ...], float, Handler | None]] = [
         ("request", handler.all_steps, shares[handler.name], handler) for handler in service.handlers
     ]
     places += [
         ("timer" if isinstance(trigger, Every) else label(trigger), trigger.steps, rate, None)
-        for trigger, rate in trigger_rates(spec, service, wakeups, throughput)
+        for trigger, rate in trigger_rates(spec, service, wakeups, throughput, accepts)
     ]
     return [
         Use(step, step.applied_to(spec.body(step.body)), place, steps, runs, runs * rate, service, handler, spec)
@@ -83,7 +85,7 @@ def uses(spec: Spec, service: Service, wakeups: float = 1.0, throughput: float |
 
 
 def trigger_rates(
-    spec: Spec, service: Service, wakeups: float, throughput: float | None
+    spec: Spec, service: Service, wakeups: float, throughput: float | None, accepts: float | None = None
 ) -> list[tuple[Trigger, float]]:
     """How often each runs for a request."""
     load = spec.first_load(service)
@@ -91,7 +93,7 @@ def trigger_rates(
     profiled = service.observed.simulated_throughput if service.observed else None
     throughput = throughput or profiled or (load.mean_rate if load else None) or ASSUMED_THROUGHPUT
     lifetimes = [load.reconnect_after if load else None, *(listener.close_after for listener in service.listeners)]
-    turnover = max((1 / requests for requests in lifetimes if requests), default=0.0)
+    turnover = max((1 / requests for requests in lifetimes if requests), default=0.0) if accepts is None else accepts
     rates: list[tuple[Trigger, float]] = []
     for group in service.threads:
         waking = wakeups if group.serves else turnover

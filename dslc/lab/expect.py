@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dslc.analysis.core_figures import core_figures
-from dslc.analysis.demand import body_demand, connections, total, uses, usual_wakeups
+from dslc.analysis.demand import Use, body_demand, connections, total, uses, usual_wakeups
 from dslc.analysis.prediction import with_short_history
 from dslc.model.body import Body
 from dslc.model.fingerprint import fingerprint, load_fingerprint
@@ -32,7 +32,7 @@ def is_load_edited(spec: Spec, service: Service) -> bool:
 
 def as_written(spec: Spec, service: Service, run: Simulated) -> Expected:
     """What the spec's bodies and steps add up to, without its `observed` block."""
-    return _by_history(_defined(spec, service, run.wakeups, run.throughput, connections(spec, service)))
+    return _by_history(_defined(uses(spec, service, run.wakeups, run.throughput), connections(spec, service)))
 
 
 def as_shown(run: Simulated) -> Expected:
@@ -47,12 +47,15 @@ def _by_history(figures: Expected) -> Expected:
 
 
 def as_observed(spec: Spec, service: Service, run: Simulated) -> Expected | None:
-    """The original's figures, corrected for this run having more or fewer wakeups and timers for each request."""
+    """The original's figures, corrected for this run having more or fewer wakeups, timers and new connections."""
     observed = service.observed
     if observed is None or observed.instructions is None:
         return None
-    now = _defined(spec, service, run.wakeups, run.throughput, 0)
-    then = _defined(spec, service, usual_wakeups(service), observed.simulated_throughput or run.throughput, 0)
+    pace = observed.simulated_throughput or run.throughput
+    now = _defined(
+        uses(spec, service, run.wakeups, run.throughput, None if observed.accepts is None else run.accepts), 0
+    )
+    then = _defined(uses(spec, service, usual_wakeups(service), pace, observed.accepts), 0)
 
     def moved(name: str, size: int) -> float:
         parts = ("code_misses", "data_misses") if name == "unified_misses" else (name,)
@@ -72,8 +75,8 @@ def as_observed(spec: Spec, service: Service, run: Simulated) -> Expected | None
     return _by_history(corrected) if "direction_misses" in curves else corrected
 
 
-def _defined(spec: Spec, service: Service, wakeups: float, throughput: float, clients: int) -> Expected:
-    return of_runs([(use.body, use.per_request) for use in uses(spec, service, wakeups, throughput)], clients)
+def _defined(computes: list[Use], clients: int) -> Expected:
+    return of_runs([(use.body, use.per_request) for use in computes], clients)
 
 
 def of_runs(runs: list[tuple[Body, float]], clients: int) -> Expected:

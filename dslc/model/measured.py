@@ -65,6 +65,7 @@ class Observed:
         None,
     )
     wakeups: float | None = setting(NUMBER, "Returns from wait calls while the above were simulated.", None)
+    accepts: float | None = setting(NUMBER, "Connections that were opened while they were.", None)
     simulated_throughput: float | None = setting(
         Quantity("rate"),
         "Requests a second while they were, as the timers kept time. It sets the timers' part of them.",

@@ -8,6 +8,7 @@ from typing import Any
 from dslc.model.fields import KiB, MiB
 from dslc.model.measured import Observed
 from dslc.model.units import three_digits
+from dslc.profilers.harness.traffic.descriptors import ACCEPTS
 from dslc.profilers.valgrind.counters import Figures, curve, mispredictions
 from dslc.profilers.valgrind.first_touches import with_first_touches_spread
 from dslc.profilers.valgrind.session import Phase
@@ -23,11 +24,14 @@ class Simulated:
     requests: float
     wakeups: float  # a request
     throughput: float
+    accepts: float = 0.0  # a request
 
     @classmethod
     def of(cls, trace: Trace, phase: Phase, requests: float, wakeups: float) -> Simulated:
         figures = {key: count / requests for key, count in trace.total(phase).items()}
-        return cls(with_first_touches_spread(figures, figures), requests, wakeups, requests / trace.seconds(phase))
+        accepted = sum(call.name in ACCEPTS and call.result >= 0 for call in trace.during(phase))
+        throughput = requests / trace.seconds(phase)
+        return cls(with_first_touches_spread(figures, figures), requests, wakeups, throughput, accepted / requests)
 
     def curves(self) -> dict[str, dict[int, float]]:
         """Misses by cache size, under the names that `observed` gives them."""
@@ -65,6 +69,7 @@ class Simulated:
             branches=round(self.figures["branches"]),
             branch_misses=three_digits(self.figures["branch_misses"]),
             wakeups=three_digits(self.wakeups),
+            accepts=three_digits(self.accepts),
             simulated_throughput=three_digits(self.throughput),
             **rounded,
         )
