@@ -143,6 +143,8 @@ def _trips(called: Counter[int], spare: float, draft: Draft, random: Random) -> 
             entered += called[unit]
     for unit in sorted(looping, key=lambda unit: -called[unit]):
         trips[unit] += max(0, round(spare / entered))
+        if trips[unit] == 2 and 2 * called[unit] > draft.work.direction_misses[0]:
+            trips[unit] = 1  # its branch would alternate, and a counter miss it both times
         spare, entered = spare - (trips[unit] - 1) * called[unit], entered - called[unit]
     return trips
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise, takewhile
+from random import Random
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from dslc.errors import DslcError
 from dslc.frontend.loader import load_spec, parse_spec
 from dslc.ir.bodies.lower import lower_bodies
 from dslc.ir.bodies.operations import OPERATIONS
+from dslc.ir.bodies.plan_calls import _trips
 from dslc.ir.bodies.plan_laps import plan_laps
 from dslc.ir.bodies.printer import print_bodies
 from dslc.ir.bodies.program import Ring, Shape
@@ -207,3 +209,12 @@ def test_a_chain_that_grows_with_every_window_never_restarts_and_has_its_cycles(
     cycles = runs(program, lambda op: op.kind == "chain.step") + 3 * runs(program, lambda op: op.kind == "chain.mul")
     assert not runs(program, lambda op: op.kind == "chain.restart")
     assert cycles == pytest.approx(program.paths[0].cost / 2, rel=0.1)
+
+
+@pytest.mark.parametrize(("missed", "spare", "trips"), [(0.0, 3, 1), (0.0, 9, 4), (0.1, 3, 2)])
+def test_a_loop_runs_just_twice_only_if_the_spec_has_misses_for_its_alternating_branch(missed, spare, trips):
+    body = f"body b {{ instructions = 4000, branches {{ history = {{ 0: {missed:.0%}, 4: 0% }} }} }}"
+    text = "service s { listen main { protocol = resp }, threads loop { serves = main }, handler get { compute b } }"
+    spec = parse_spec(f"svc 1\n{text}\n{body}").spec
+    (draft,) = plan_laps(find_targets(spec, spec.services[0], None), seed=0)
+    assert _trips(Counter({0: 3}), spare, draft, Random(0)) == {0: trips}
