@@ -32,6 +32,7 @@ from tests.support.commands import ROOT, in_process
 KV = ROOT / "examples/kv.svc"
 EXTENDED = {name for name, cluster in CLUSTERS.items() if cluster.extension}
 PORTABLE = [name for name in CLUSTERS if name not in EXTENDED]
+CHASING = "object.wait"  # a chase takes the place of other ops, so it has a test of its own
 EVERYTHING = Body(
     name="b",
     instructions=Uniform(3000, 9000),
@@ -99,11 +100,18 @@ def figures(steps):
     }
 
 
+def mapped(steps, symbols):
+    """The accesses beyond the executable and below the stack."""
+    accesses = [access for _, _, accesses in steps for access in accesses]
+    stack = max(address for _, address in accesses) - MiB
+    return [(kind, address) for kind, address in accesses if symbols["_end"] <= address < stack]
+
+
 @pytest.fixture(scope="module")
 def everything():
     program = lowered(EVERYTHING)
     kinds = {op.kind for function in program.paths[0].functions for op in function.ops}
-    assert len(set(OPERATIONS) - kinds - EXTENDED) <= 4, "the body no longer has nearly every op"
+    assert len(set(OPERATIONS) - kinds - EXTENDED - {CHASING}) <= 4, "the body no longer has nearly every op"
     return program
 
 
@@ -114,14 +122,17 @@ def test_a_trace_has_the_direct_back_ends_addresses_and_counts(everything, tmp_p
     for name, count in theirs.items():
         assert ours[name] == pytest.approx(count, rel=0.05 if name in ("lines", "pages") else 0.02), name
 
-    def mapped(steps, symbols):
-        """The accesses beyond the executable and below the stack."""
-        accesses = [access for _, _, accesses in steps for access in accesses]
-        stack = max(address for _, address in accesses) - MiB
-        return [(kind, address) for kind, address in accesses if symbols["_end"] <= address < stack]
-
     assert len(mapped(*traces[0])) > 5000
     assert mapped(*traces[1]) == mapped(*traces[0])
+
+
+@needs("valgrind")
+def test_a_chase_through_wide_objects_has_the_direct_back_ends_addresses(tmp_path):
+    program = lowered(replace(EVERYTHING, code={KiB: 1.0}, far_pattern={"sequential": 0.5, "chase": 0.5}))
+    assert any(op.kind == CHASING for function in program.paths[0].functions for op in function.ops)
+    theirs, ours = (mapped(*traced(built(program, backend, tmp_path / backend))) for backend in ("direct", "llvm"))
+    assert len(theirs) > 5000
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("seed", range(4))
