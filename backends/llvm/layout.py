@@ -25,6 +25,14 @@ def lay_out(sizes: dict[Fragment, int], origin: int = 0, unit: int = 1) -> dict[
     return addresses
 
 
+def _drawn_in(addresses: dict[Fragment, int], sizes: dict[Fragment, int], end: int) -> dict[Fragment, int]:
+    """Closes gaps so as to stop by `end`, if that can be done. A wider head would spread all copies over more pages."""
+    moved = {}
+    for fragment, address in reversed(addresses.items()):
+        end = moved[fragment] = min(address, end - sizes[fragment])
+    return dict(reversed(moved.items())) if end >= 0 else addresses
+
+
 def lay_out_copied(sizes: dict[Fragment, int], shape: Shape, unit: int = 1) -> tuple[dict[Fragment, int], Shape, int]:
     """Each head is laid out by itself, and may grow into the gap after it. Also gives the lines of the widest."""
     hop = shape.hop * LINE
@@ -34,6 +42,7 @@ def lay_out_copied(sizes: dict[Fragment, int], shape: Shape, unit: int = 1) -> t
         )
         for head in range(shape.heads)
     ]
+    heads = [_drawn_in(head, sizes, shape.width * shape.sparsity * LINE) for head in heads]
     widest = -(-max(address + sizes[fragment] for head in heads for fragment, address in head.items()) // LINE)
     if widest > shape.width * shape.sparsity:
         shape = replace(shape, width=widest | 1)  # an odd stride spreads the copies over a cache's sets
