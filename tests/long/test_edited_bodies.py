@@ -15,9 +15,8 @@ pytestmark = needs("valgrind", "redis-benchmark")
 RARE = 2e-4
 CACHES = [(24 * KiB, 6), (32 * KiB, 8), (48 * KiB, 12), (96 * KiB, 12), (160 * KiB, 10), (640 * KiB, 10), (MiB, 8)]
 MISSED = {
-    1: "10.4% too many data misses in 48 KiB",
-    2: "1.4 code misses in 48 KiB, for 1.7",
-    5: "34% too few data misses and 12% too few code misses in 48 KiB",
+    1: "19% too few code misses and 12% too few data misses in 48 KiB",
+    5: "26% too few data misses in 48 KiB",
 }
 
 

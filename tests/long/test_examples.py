@@ -14,9 +14,8 @@ from tests.support.clones import EXAMPLES, needs
 
 pytestmark = needs("valgrind")
 MISSED = {
-    "memcached": "28% too many L1i misses, of 4 a request",
-    "postgres": "20% too few instructions, and 8 other figures",
-    "mongodb": "40% too few instructions, and the profile lacks the core's figures",
+    "postgres": "88% too many L2 misses, as its handlers' code no longer fits in 512 KiB",
+    "mongodb": "93% too many BTB misses, and too many in each cache but the last",
 }
 
 
@@ -38,6 +37,7 @@ def simulated(name, seed, folder):
     [
         *(("redis", seed) for seed in range(4)),
         ("nginx", 0),
+        ("memcached", 0),
         *(pytest.param(name, 0, marks=pytest.mark.xfail(reason=reason)) for name, reason in MISSED.items()),
     ],
 )
