@@ -25,12 +25,14 @@ for path in [*sorted((ROOT / "stdlib").glob("*.svc")), *EXAMPLES]:
 CROWDED = {
     "bodies.btree_search": "alu +5.0",
     "bodies.copying": "move -2.2",
+    "bodies.decompression": "mul +2.2",
     "bodies.sorting": "move -5.5",
     "tax.tax_data_movement": "load +10.9",
     "jvm.get_work_3": "move -2.7",
     "kv.lookup": "alu -4.7",
     "kv-what-if.lookup": "alu -4.8",
     "memcached.workers_wakeup": "alu +7.8",
+    "postgres.sessions_wakeup": "jump +5.0",
     "redis.loop_timer": "move -5.5",
     "redis.loop_wakeup": "call +6.8",
 }
